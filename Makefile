@@ -1,0 +1,115 @@
+# IMG names the one image that holds the manager and the sidecar. ARCH is amd64 or arm64.
+IMG ?= localhost/fusebox:dev
+ARCH ?= $(shell go env GOARCH)
+KUBECTL ?= kubectl
+KUBERNETES_VERSION := 1.34
+
+BIN := $(CURDIR)/bin
+CHART := charts/fusebox
+TAGS := peers,e2e
+
+# The image needs static programs. Building all else the same way lets it share their build cache.
+export CGO_ENABLED := 0
+HAVE_CC = $(shell command -v $(firstword $(shell go env CC)))
+
+.DELETE_ON_ERROR:
+
+.PHONY: help
+help:
+	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z0-9-]+:.*## / {printf "  %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+##@ Install
+
+.PHONY: installer
+installer: bin/kustomize ## Write dist/install.yaml for the image IMG.
+	@mkdir -p dist/overlay
+	echo 'resources: [../../config/default]' >dist/overlay/kustomization.yaml
+	cd dist/overlay && "$(BIN)/kustomize" edit set image localhost/fusebox=$(IMG)
+	bin/kustomize build dist/overlay -o dist/install.yaml
+
+.PHONY: image-archive
+image-archive: ## Write the image IMG for ARCH to dist/image.tar. Needs no Docker.
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags='-s -w' -o dist/$(ARCH)/ ./cmd/manager ./cmd/sidecar
+	go run ./hack/image -name $(IMG) -arch $(ARCH) -o dist/image.tar dist/$(ARCH)/manager dist/$(ARCH)/sidecar
+
+.PHONY: install
+install: ## Install the CRD alone in kubectl's current cluster.
+	$(KUBECTL) apply --server-side -k config/crd
+
+.PHONY: deploy
+deploy: installer ## Install or upgrade Fusebox in kubectl's current cluster.
+	$(KUBECTL) apply --server-side -f dist/install.yaml
+	$(KUBECTL) -n fusebox-system rollout status deployment/fusebox-manager --timeout=5m
+
+# The policies go first, while the manager can still tell the sidecars.
+.PHONY: undeploy
+undeploy: ## Remove Fusebox and every policy from kubectl's current cluster.
+	$(KUBECTL) delete --ignore-not-found -k config/crd
+	$(KUBECTL) delete --ignore-not-found -k config/default
+
+##@ Check
+
+.PHONY: test
+test: envtest bin/helm bin/kustomize ## Run the unit, property and API server tests.
+	$(if $(HAVE_CC),CGO_ENABLED=1 go test -race,go test) ./...
+
+.PHONY: test-peers
+test-peers: envtest ## Run the tests that need other programs, such as PostgreSQL and Prometheus.
+	hack/test-peers.sh
+
+.PHONY: lint
+lint: bin/golangci-lint bin/actionlint bin/helm ## Lint the Go code, the workflows and the chart.
+	bin/golangci-lint run --build-tags $(TAGS)
+	bin/actionlint
+	bin/helm lint --quiet --strict $(CHART)
+
+.PHONY: vet
+vet: ## Run go vet for Linux and macOS.
+	GOOS=linux go vet -tags $(TAGS) ./...
+	GOOS=darwin go vet -tags $(TAGS) ./...
+
+.PHONY: verify-generated
+verify-generated: ## Fail if `make generate manifests` changes any file.
+	hack/verify-generated.sh $(MAKE) generate manifests
+
+##@ Generate
+
+.PHONY: generate
+generate: bin/controller-gen bin/protogen bin/protoc-gen-go bin/protoc-gen-go-grpc ## Generate the deep-copy and protobuf code.
+	bin/controller-gen object paths=./api/...
+	bin/protogen internal/wire bin/protoc-gen-go bin/protoc-gen-go-grpc
+
+.PHONY: manifests
+manifests: bin/controller-gen bin/helm ## Generate the CRD and RBAC from the Go code, and config/ from the chart.
+	bin/controller-gen crd:allowDangerousTypes=true paths=./api/... output:crd:dir=config/crd/bases
+	bin/controller-gen rbac:roleName=fusebox-manager paths=./internal/... paths=./cmd/manager output:rbac:dir=config/rbac
+	hack/sync-chart.sh
+
+##@ Tools
+
+.PHONY: envtest
+envtest: $(if $(KUBEBUILDER_ASSETS),,bin/envtest) ## Fetch kube-apiserver, etcd and kubectl, unless KUBEBUILDER_ASSETS names their folder.
+
+ifneq ($(shell command -v micromamba),)
+bin/envtest:
+	micromamba create -y -q -p "$(BIN)/conda" --override-channels -c conda-forge kubernetes-server=$(KUBERNETES_VERSION) kubernetes-client=$(KUBERNETES_VERSION) etcd
+	ln -sfn conda/bin $@
+else
+bin/envtest: | bin/setup-envtest
+	programs=$$(bin/setup-envtest use $(KUBERNETES_VERSION).x -p path) && ln -sfn "$$programs" $@
+endif
+
+bin/controller-gen: PACKAGE = sigs.k8s.io/controller-tools/cmd/controller-gen
+bin/setup-envtest: PACKAGE = sigs.k8s.io/controller-runtime/tools/setup-envtest
+bin/protoc-gen-go: PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go
+bin/protoc-gen-go-grpc: PACKAGE = google.golang.org/grpc/cmd/protoc-gen-go-grpc
+bin/protogen: PACKAGE = ./protogen
+bin/protogen: hack/tools/protogen/main.go
+bin/controller-gen bin/setup-envtest bin/protoc-gen-go bin/protoc-gen-go-grpc bin/protogen: hack/tools/go.mod
+	go -C hack/tools build -o "$(CURDIR)/$@" $(PACKAGE) && touch $@
+
+# These have a module each, because their dependencies would move one another's.
+bin/actionlint bin/golangci-lint bin/helm bin/kustomize: bin/%: hack/tools/%/go.mod
+	go -C $(<D) build -o "$(CURDIR)/$@" tool && touch $@
+
+##@ Run
