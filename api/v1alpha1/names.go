@@ -22,10 +22,10 @@ const (
 
 // Annotations on a pod that set the sidecar's resources. Each is a quantity.
 const (
-	AnnotationCPURequest    = "fusebox.dev/cpu-request"
-	AnnotationCPULimit      = "fusebox.dev/cpu-limit"
-	AnnotationMemoryRequest = "fusebox.dev/memory-request"
-	AnnotationMemoryLimit   = "fusebox.dev/memory-limit"
+	AnnotationCPURequest    = "fusebox.dev/sidecar-cpu-request"
+	AnnotationCPULimit      = "fusebox.dev/sidecar-cpu-limit"
+	AnnotationMemoryRequest = "fusebox.dev/sidecar-memory-request"
+	AnnotationMemoryLimit   = "fusebox.dev/sidecar-memory-limit"
 )
 
 // AnnotationResetAt, on a policy, resets its breakers whenever it changes to another non-empty value.
