@@ -1,0 +1,113 @@
+package loop
+
+import (
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const tcpKeepIdle = unix.TCP_KEEPIDLE
+
+// poller is edge-triggered epoll, with an eventfd to wake it.
+type poller struct {
+	fd, wakeFD int
+	events     [128]unix.EpollEvent
+}
+
+func newPoller() (*poller, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		closeSocket(fd)
+		return nil, os.NewSyscallError("eventfd", err)
+	}
+	p := &poller{fd: fd, wakeFD: wakeFD}
+	return p, p.watch(wakeFD, unix.EPOLLIN)
+}
+
+func (p *poller) add(fd int) error { return p.watch(fd, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP) }
+
+func (p *poller) watch(fd int, what uint32) error {
+	event := unix.EpollEvent{Events: what | unix.EPOLLET, Fd: int32(fd)} //nolint:gosec // Descriptors are C ints.
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event))
+}
+
+// wake needs no matching read: each write is a new edge.
+func (p *poller) wake() { _, _ = unix.Write(p.wakeFD, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+
+func (p *poller) wait(patience time.Duration, notify func(int, events)) (woken bool) {
+	ms := -1
+	if patience >= 0 {
+		ms = int((patience + time.Millisecond - 1) / time.Millisecond)
+	}
+	n, _ := unix.EpollWait(p.fd, p.events[:], ms)
+	for _, event := range p.events[:max(n, 0)] {
+		if int(event.Fd) == p.wakeFD {
+			woken = true
+			continue
+		}
+		var e events
+		if event.Events&unix.EPOLLIN != 0 {
+			e |= canRead
+		}
+		if event.Events&unix.EPOLLOUT != 0 {
+			e |= canWrite
+		}
+		if event.Events&(unix.EPOLLRDHUP|unix.EPOLLHUP) != 0 {
+			e |= canRead | peerClosed
+		}
+		if event.Events&unix.EPOLLERR != 0 {
+			e |= canRead | peerClosed | failed
+		}
+		notify(int(event.Fd), e)
+	}
+	return woken
+}
+
+func (p *poller) close() {
+	closeSocket(p.fd)
+	closeSocket(p.wakeFD)
+}
+
+func newSocket(family int) (int, error) {
+	return unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+}
+
+// The calls below never block, so they go past the Go scheduler.
+
+//nolint:gosec // System calls take and give machine words.
+func accept(listener int) (int, error) {
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(fd), nil
+}
+
+//nolint:gosec // System calls take and give machine words.
+func receive(fd int, p []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+	return int(n), errno
+}
+
+//nolint:gosec // System calls take and give machine words.
+func transmit(fd int, p []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+	return int(n), errno
+}
+
+// setOption is for tuning, so a kernel that lacks the option is no error.
+//
+//nolint:gosec // System calls take and give machine words.
+func setOption(fd, level, name, value int) {
+	v := int32(value)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&v)), 4, 0)
+}
+
+//nolint:gosec // System calls take and give machine words.
+func closeSocket(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
