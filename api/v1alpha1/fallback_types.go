@@ -74,7 +74,7 @@ type FallbackService struct {
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[-a-z0-9]*[a-z][-a-z0-9]*$`
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : size(self) > 5 || self >= 'a'",message="must be a number from 1 to 65535 without quotes, or a port's name in lower case"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [int] ? self >= 1 && self <= 65535 : size(self) > 5 || self >= 'a'",message="must be a number from 1 to 65535 without quotes, or a port's name in lower case"
 	Port intstr.IntOrString `json:"port"`
 }
 

@@ -151,7 +151,7 @@ type TargetRef struct {
 	// +optional
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=63
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : self.matches('^[-a-z0-9]*[a-z][-a-z0-9]*$')",message="must be a number from 1 to 65535 without quotes, or a port's name in lower case"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [int] ? self >= 1 && self <= 65535 : self.matches('^[-a-z0-9]*[a-z][-a-z0-9]*$')",message="must be a number from 1 to 65535 without quotes, or a port's name in lower case"
 	Port *intstr.IntOrString `json:"port,omitempty"`
 }
 

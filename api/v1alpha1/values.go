@@ -31,7 +31,7 @@ func (d Duration) Parse() (time.Duration, error) {
 // Timestamp is a moment in the form of RFC 3339.
 //
 // +kubebuilder:validation:MaxLength=35
-// +kubebuilder:validation:XValidation:rule="self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})$') && timestamp(self) > timestamp('1999-01-01T00:00:00Z')",message="must be a date and time with a zone, such as 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00"
+// +kubebuilder:validation:XValidation:rule="self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][01][0-9]:[0-5][0-9])$') && timestamp(self) > timestamp('1999-01-01T00:00:00Z')",message="must be a date and time with a zone, such as 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00"
 type Timestamp string
 
 // NewTimestamp returns t in UTC, to the second.
@@ -48,8 +48,9 @@ func (t Timestamp) Parse() (time.Time, error) {
 	return parsed, nil
 }
 
-// Older API servers price a CEL rule on an int-or-string as if the string filled a whole request, which rules out
-// matches() inside routes. So the pattern below is the exact check, and the rule explains the usual mistakes.
+// Kubernetes 1.29 prices a CEL rule on an int-or-string as if the string filled a whole request, which rules out
+// matches() and even type(self) == int inside routes. So the pattern below is the exact check, and the rule
+// explains the usual mistakes.
 
 // HTTPStatuses lists statuses, such as 429, and ranges, such as "500-599".
 //
@@ -58,7 +59,7 @@ func (t Timestamp) Parse() (time.Time, error) {
 // +kubebuilder:validation:items:XIntOrString
 // +kubebuilder:validation:items:MaxLength=16
 // +kubebuilder:validation:items:Pattern=`^[1-5][0-9][0-9](-[1-5][0-9][0-9])?$`
-// +kubebuilder:validation:items:XValidation:rule="type(self) == int ? self >= 100 && self <= 599 : size(self) in [3, 7] && self >= '100' && self < '6' && !self.endsWith('x') && !self.endsWith('X')",message="must be a status from 100 to 599, such as 429, or a range, such as 500-599"
+// +kubebuilder:validation:items:XValidation:rule="type(self) in [int] ? self >= 100 && self <= 599 : size(self) in [3, 7] && self >= '100' && self < '6' && !self.endsWith('x') && !self.endsWith('X')",message="must be a status from 100 to 599, such as 429, or a range, such as 500-599"
 type HTTPStatuses []intstr.IntOrString
 
 // ParseStatusRange returns the lowest and highest status of one item of HTTPStatuses. A range may name its ends in

@@ -318,9 +318,9 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a status from 100 to 599, such as 429, or
                           a range, such as 500-599
-                        rule: 'type(self) == int ? self >= 100 && self <= 599 : size(self)
-                          in [3, 7] && self >= ''100'' && self < ''6'' && !self.endsWith(''x'')
-                          && !self.endsWith(''X'')'
+                        rule: 'type(self) in [int] ? self >= 100 && self <= 599 :
+                          size(self) in [3, 7] && self >= ''100'' && self < ''6''
+                          && !self.endsWith(''x'') && !self.endsWith(''X'')'
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: atomic
@@ -364,9 +364,9 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a status from 100 to 599, such as 429, or
                           a range, such as 500-599
-                        rule: 'type(self) == int ? self >= 100 && self <= 599 : size(self)
-                          in [3, 7] && self >= ''100'' && self < ''6'' && !self.endsWith(''x'')
-                          && !self.endsWith(''X'')'
+                        rule: 'type(self) in [int] ? self >= 100 && self <= 599 :
+                          size(self) in [3, 7] && self >= ''100'' && self < ''6''
+                          && !self.endsWith(''x'') && !self.endsWith(''X'')'
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: atomic
@@ -533,8 +533,8 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a number from 1 to 65535 without quotes,
                             or a port's name in lower case
-                          rule: 'type(self) == int ? self >= 1 && self <= 65535 :
-                            size(self) > 5 || self >= ''a'''
+                          rule: 'type(self) in [int] ? self >= 1 && self <= 65535
+                            : size(self) > 5 || self >= ''a'''
                     required:
                     - name
                     - port
@@ -583,7 +583,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a date and time with a zone, such as 2030-01-31T18:00:00Z
                         or 2030-01-31T19:00:00+01:00
-                      rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})$')
+                      rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][01][0-9]:[0-5][0-9])$')
                         && timestamp(self) > timestamp('1999-01-01T00:00:00Z')
                 required:
                 - state
@@ -872,8 +872,8 @@ spec:
                             x-kubernetes-validations:
                             - message: must be a status from 100 to 599, such as 429,
                                 or a range, such as 500-599
-                              rule: 'type(self) == int ? self >= 100 && self <= 599
-                                : size(self) in [3, 7] && self >= ''100'' && self
+                              rule: 'type(self) in [int] ? self >= 100 && self <=
+                                599 : size(self) in [3, 7] && self >= ''100'' && self
                                 < ''6'' && !self.endsWith(''x'') && !self.endsWith(''X'')'
                           maxItems: 32
                           type: array
@@ -919,8 +919,8 @@ spec:
                             x-kubernetes-validations:
                             - message: must be a status from 100 to 599, such as 429,
                                 or a range, such as 500-599
-                              rule: 'type(self) == int ? self >= 100 && self <= 599
-                                : size(self) in [3, 7] && self >= ''100'' && self
+                              rule: 'type(self) in [int] ? self >= 100 && self <=
+                                599 : size(self) in [3, 7] && self >= ''100'' && self
                                 < ''6'' && !self.endsWith(''x'') && !self.endsWith(''X'')'
                           maxItems: 32
                           type: array
@@ -1090,8 +1090,8 @@ spec:
                               x-kubernetes-validations:
                               - message: must be a number from 1 to 65535 without
                                   quotes, or a port's name in lower case
-                                rule: 'type(self) == int ? self >= 1 && self <= 65535
-                                  : size(self) > 5 || self >= ''a'''
+                                rule: 'type(self) in [int] ? self >= 1 && self <=
+                                  65535 : size(self) > 5 || self >= ''a'''
                           required:
                           - name
                           - port
@@ -1415,7 +1415,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number from 1 to 65535 without quotes, or
                         a port's name in lower case
-                      rule: 'type(self) == int ? self >= 1 && self <= 65535 : self.matches(''^[-a-z0-9]*[a-z][-a-z0-9]*$'')'
+                      rule: 'type(self) in [int] ? self >= 1 && self <= 65535 : self.matches(''^[-a-z0-9]*[a-z][-a-z0-9]*$'')'
                 required:
                 - name
                 type: object
@@ -1833,7 +1833,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a date and time with a zone, such as 2030-01-31T18:00:00Z
                         or 2030-01-31T19:00:00+01:00
-                      rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})$')
+                      rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?(Z|[-+][01][0-9]:[0-5][0-9])$')
                         && timestamp(self) > timestamp('1999-01-01T00:00:00Z')
                 required:
                 - state
