@@ -82,7 +82,7 @@ func (b *bounds) withinLimitRange(pod *corev1.Pod, source string, item corev1.Li
 	most, hasMax := amount(item.Max, b.name)
 	ratio, hasRatio := item.MaxLimitRequestRatio[b.name]
 	if value := ratio.AsApproximateFloat64(); hasRatio && (b.maxRatio == 0 || value < b.maxRatio) {
-		// A pod within a ratio stays within it if what we add is too.
+		// For the ratio of a whole pod this is mostly enough; breaksPodRatio finds the rest.
 		b.maxRatio = value
 	}
 	if item.Type == corev1.LimitTypePod && hasMax {
@@ -102,6 +102,27 @@ func (b *bounds) withinLimitRange(pod *corev1.Pod, source string, item corev1.Li
 	_, hasDefaultRequest := item.DefaultRequest[b.name]
 	b.needsLimit = b.needsLimit || hasMax || hasRatio || hasDefault
 	b.defaulted = b.defaulted || hasDefaultRequest
+}
+
+// breaksPodRatio returns the LimitRange, if any, whose ratio for whole pods the pod would pass with a
+// sidecar of this size. That happens where a large init container sets the pod's request but not its limit.
+func breaksPodRatio(pod *corev1.Pod, size corev1.ResourceRequirements, ranges []corev1.LimitRange) *corev1.LimitRange {
+	pod = pod.DeepCopy()
+	sidecar := corev1.Container{Resources: size, RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
+	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, sidecarPosition(pod), sidecar)
+	requests, limits := podresource.PodRequests(pod, podresource.PodResourcesOptions{}), podresource.PodLimits(pod, podresource.PodResourcesOptions{})
+	for _, limitRange := range ranges {
+		for _, item := range limitRange.Spec.Limits {
+			for name, ratio := range item.MaxLimitRequestRatio {
+				request, _ := amount(requests, name)
+				limit, _ := amount(limits, name)
+				if item.Type == corev1.LimitTypePod && float64(limit)*1000 > float64(request)*float64(ratio.MilliValue()) {
+					return &limitRange
+				}
+			}
+		}
+	}
+	return nil
 }
 
 func (b *bounds) withinQuota(pod *corev1.Pod, quota *corev1.ResourceQuota) {

@@ -30,6 +30,7 @@ func (p *plan) patch(pod *corev1.Pod) patch {
 		p.envPatch("/spec/containers", spec.Containers),
 		insert("/spec/initContainers", len(spec.InitContainers), p.position, p.containers(pod)),
 		appendTo("/spec/volumes", spec.Volumes, []corev1.Volume{tokenVolume()}),
+		serviceAccountPatch(spec),
 		appendTo("/spec/imagePullSecrets", spec.ImagePullSecrets, p.missingPullSecrets(pod)),
 		setKeys(labelsPath, pod.Labels, entry{InjectedLabel, "true"}),
 		setKeys(annotationsPath, pod.Annotations, entry{modeAnnotation, string(p.mode)}, entry{gapAnnotation, gap}),
@@ -41,6 +42,14 @@ func (p *plan) envPatch(path string, containers []corev1.Container) (ops patch) 
 		ops = append(ops, appendTo(fmt.Sprintf("%s/%d/env", path, i), c.Env, p.proxyEnv[c.Name])...)
 	}
 	return ops
+}
+
+// serviceAccountPatch serves clusters that do not fill the account in themselves: a token needs one.
+func serviceAccountPatch(spec *corev1.PodSpec) patch {
+	if spec.ServiceAccountName != "" {
+		return nil
+	}
+	return patch{jsonpatch.NewOperation("add", "/spec/serviceAccountName", "default")}
 }
 
 // skipPatch records the gap, and removes any marks that were copied from an injected pod.

@@ -55,6 +55,9 @@ func (in *injector) size(ctx context.Context, pod *corev1.Pod, annotated corev1.
 			put(&result.Limits, name, toQuantity(name, limit))
 		}
 	}
+	if broken := breaksPodRatio(pod, result, ranges.Items); broken != nil {
+		return result, newGap(NoRoom, "With the sidecar, the pod would pass the maxLimitRequestRatio of the LimitRange %s; raise it and recreate the pod.", broken.Name)
+	}
 	return result, nil
 }
 

@@ -97,13 +97,16 @@ var sizeKnobs = []sizeKnob{
 }
 
 // plainQuantity has no sign and no exponent, and is small enough to compute with.
-var plainQuantity = regexp.MustCompile(`^[0-9.]{1,12}m?$|^[0-9.]{1,6}(k|Ki|M|Mi|G|Gi)$`)
+var plainQuantity = regexp.MustCompile(`^(\d{1,12}|\d{0,6}\.?\d{1,3}(m|k|Ki|M|Mi|G|Gi)?)$`)
 
 func (k sizeKnob) set(into *corev1.ResourceRequirements, text string) error {
 	text = strings.TrimSpace(text)
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil || !plainQuantity.MatchString(text) {
+	if !plainQuantity.MatchString(text) {
 		return fmt.Errorf("%.50q is not a quantity such as 100m or 64Mi", text)
+	}
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil {
+		return err
 	}
 	list := &into.Requests
 	if k.kind == "limit" {

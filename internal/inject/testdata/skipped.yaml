@@ -1,0 +1,5 @@
+metadata:
+  labels: {fusebox.dev/injected: "true"}
+spec:
+  hostNetwork: true
+  containers: [{name: app}]
