@@ -50,11 +50,11 @@ undeploy: ## Remove Fusebox and every policy from kubectl's current cluster.
 ##@ Check
 
 .PHONY: test
-test: envtest bin/helm bin/kustomize ## Run the unit, property and API server tests.
+test: envtest ## Run the unit, property and API server tests.
 	$(if $(HAVE_CC),CGO_ENABLED=1 go test -race,go test) ./...
 
 .PHONY: test-peers
-test-peers: envtest ## Run the tests that need other programs, such as PostgreSQL and Prometheus.
+test-peers: envtest bin/helm bin/kustomize ## Run the tests that need other programs, such as PostgreSQL and Prometheus.
 	hack/test-peers.sh
 
 .PHONY: lint
