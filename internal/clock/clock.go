@@ -16,15 +16,21 @@ const Never = time.Duration(math.MaxInt64)
 type Clock struct {
 	now    time.Duration
 	timers timerHeap
-	// Wall reads the calendar time. It is asked anew each time, as it may jump.
+	origin time.Time // on the calendar
+	// Wall reads the calendar time, which may jump.
 	Wall func() time.Time
 }
 
 // Now returns the current instant.
 func (c *Clock) Now() time.Duration { return c.now }
 
-// Time converts an instant to calendar time.
-func (c *Clock) Time(at time.Duration) time.Time { return c.Wall().Add(at - c.now) }
+// Time converts an instant to calendar time. It gives the same answer each time, until the calendar jumps.
+func (c *Clock) Time(at time.Duration) time.Time {
+	if origin := c.Wall().Round(0).Add(-c.now); origin.Sub(c.origin).Abs() > time.Second {
+		c.origin = origin
+	}
+	return c.origin.Add(at)
+}
 
 // Set moves the clock to now. Timers wait for FireNext.
 func (c *Clock) Set(now time.Duration) { c.now = now }

@@ -1643,7 +1643,7 @@ func (x *Ejection) GetMaxPercent() uint32 {
 // Tls is present when the sidecar originates TLS.
 type Tls struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Zero: the port that the call would go to anyway. For endpoints it replaces the target port.
+	// Zero: the port that the call would go to anyway. Else the call goes to this port of its original address.
 	Port uint32 `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
 	// The name that the certificate must carry.
 	ServerName string `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`

@@ -1,0 +1,185 @@
+package guard
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/fusebox-dev/fusebox/internal/breaker"
+	"github.com/fusebox-dev/fusebox/internal/clock"
+	"github.com/fusebox-dev/fusebox/internal/wire"
+)
+
+// siblingMemory is how long a success shows that the app itself also calls an endpoint.
+const siblingMemory = time.Minute
+
+type endpoint struct {
+	port      *port
+	source    breaker.Source
+	name      string
+	upstreams [2]Upstream // with IPv4 first, and with IPv6 first
+	ready     bool
+
+	streak      int
+	named       bool // the app chose it for its latest call
+	provenUntil time.Duration
+
+	ejectedBy *policy // nil unless ejected
+	ejections int     // in all; a call that began before the latest one does not count
+	trips     int     // since its backoff was last reset
+	until     time.Duration
+	timer     clock.Timer
+}
+
+func (e *endpoint) usable() bool { return e != nil && e.ready && e.ejectedBy == nil }
+
+func (e *endpoint) address() netip.AddrPort { return e.upstreams[0].Addrs[0] }
+
+func (g *Guard) setEndpoints(p *port, configs []*wire.Endpoint) {
+	old := make(map[netip.AddrPort]*endpoint, len(p.endpoints))
+	for _, e := range p.endpoints {
+		old[e.address()] = e
+	}
+	p.endpoints, p.ready = nil, nil
+	for _, config := range configs {
+		addrs := withPort(parseAddrs(config.GetIps()), portNumber(config.GetPort()))
+		if len(addrs) == 0 {
+			continue
+		}
+		slices.SortFunc(addrs, netip.AddrPort.Compare)
+		e := old[addrs[0]]
+		if e == nil || e.name != config.GetName() { // a new pod may take over an address
+			g.sources++
+			e = &endpoint{port: p, source: g.sources, name: config.GetName()}
+			g.endpoints[e.source] = e
+		} else {
+			delete(old, addrs[0])
+		}
+		e.ready = config.GetReady()
+		e.upstreams = [2]Upstream{{Addrs: addrs}, {Addrs: slices.Clone(addrs)}}
+		slices.Reverse(e.upstreams[1].Addrs)
+		p.endpoints = append(p.endpoints, e)
+		if e.ready {
+			p.ready = append(p.ready, e)
+		}
+	}
+	for _, e := range old {
+		e.ready = false
+		e.readmit()
+		delete(g.endpoints, e.source)
+	}
+	p.trimEjections(g.policies[p.policyKey])
+}
+
+// next takes usable endpoints in turn. It returns avoid only if there is no other.
+func (p *port) next(avoid *endpoint) *endpoint {
+	for range p.ready {
+		p.cursor = (p.cursor + 1) % len(p.ready)
+		if e := p.ready[p.cursor]; e != avoid && e.usable() {
+			return e
+		}
+	}
+	if avoid.usable() {
+		return avoid
+	}
+	return nil
+}
+
+// ejectionRoom is how many more endpoints may be ejected; it is negative when too many are.
+func (p *port) ejectionRoom(policy *policy) int {
+	room := max(0, min(len(p.ready)*int(policy.config.GetEjection().GetMaxPercent())/100, len(p.ready)-1))
+	for _, e := range p.ready {
+		if e.ejectedBy != nil {
+			room--
+		}
+	}
+	return room
+}
+
+func (p *port) trimEjections(policy *policy) {
+	if policy == nil {
+		return
+	}
+	for _, e := range slices.Clone(policy.ejected) { // the longest gone return first
+		if e.port == p && e.ready && p.ejectionRoom(policy) < 0 {
+			e.readmit()
+		}
+	}
+}
+
+// eject takes an endpoint out of use, and its results out of every breaker, if the rules allow.
+func (p *policy) eject(e *endpoint) bool {
+	now := p.guard.clock.Now()
+	if !e.usable() || e.port.ejectionRoom(p) <= 0 || p.override != wire.Override_STATE_UNSPECIFIED {
+		return false
+	}
+	// Calls that name a pod cannot be sent elsewhere. If it is the one pod that the app uses, the breaker must open.
+	if e.named && !slices.ContainsFunc(e.port.ready, func(o *endpoint) bool { return o != e && now < o.provenUntil }) {
+		return false
+	}
+	backoff := breakerConfig(p.config.GetRules().GetBreaker()).Backoff
+	if now-e.until >= backoff.ResetAfter {
+		e.trips = 0
+	}
+	e.ejectedBy, e.streak, e.until = p, 0, now+backoff.Delay(e.trips, p.guard.random())
+	e.trips++
+	e.ejections++
+	p.guard.clock.Start(&e.timer, e.until, clock.Func(e.readmit))
+	p.ejected = append(p.ejected, e)
+	p.ejections++
+	for _, r := range p.routes {
+		r.breaker.Forget(e.source)
+	}
+	p.notify()
+	return true
+}
+
+func (e *endpoint) readmit() {
+	p := e.ejectedBy
+	if p == nil {
+		return
+	}
+	e.ejectedBy = nil
+	p.guard.clock.Stop(&e.timer)
+	p.ejected = slices.DeleteFunc(p.ejected, func(o *endpoint) bool { return o == e })
+	p.notify()
+}
+
+func (p *policy) readmitAll() {
+	for len(p.ejected) > 0 {
+		p.ejected[0].trips = 0
+		p.ejected[0].readmit()
+	}
+}
+
+// blame charges an attempt's outcome to its endpoint, and returns what is left of it for the breaker.
+func (c *Call) blame(outcome breaker.Outcome) breaker.Outcome {
+	e, p := c.endpoint, c.route.policy
+	switch {
+	case e == nil || outcome == breaker.Ignored:
+	case c.endpointEjected():
+		return breaker.Ignored
+	case outcome == breaker.Success:
+		e.streak, e.provenUntil = 0, c.now()+siblingMemory
+	case c.ticket.Probe():
+		c.binding.current = nil // so that one bad pod does not answer every probe
+	case c.route.breaker.Honors(&c.ticket) && !c.route.off():
+		e.streak++
+		if limit := int(p.config.GetEjection().GetConsecutiveFailures()); limit > 0 && e.streak >= limit && p.eject(e) {
+			return breaker.Ignored
+		}
+	}
+	return outcome
+}
+
+func (c *Call) endpointEjected() bool {
+	e := c.endpoint
+	return e != nil && (e.ejectedBy != nil || e.ejections != c.ejections)
+}
+
+func (c *Call) source() breaker.Source {
+	if c.endpoint == nil {
+		return breaker.NoSource
+	}
+	return c.endpoint.source
+}

@@ -1,0 +1,197 @@
+package proxy
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/fusebox-dev/fusebox/internal/clock"
+	"github.com/fusebox-dev/fusebox/internal/guard"
+	"github.com/fusebox-dev/fusebox/internal/wire"
+)
+
+const (
+	// MaxStreams is how many streams one client connection may have open.
+	MaxStreams = 4096
+
+	// goAwayGrace is how long streams may still arrive after we ask a client to go elsewhere.
+	goAwayGrace  = time.Second
+	maxUpstreams = 4 // beyond this many, idle ones are closed
+	keptStreams  = 32
+)
+
+// h2 ends a client's HTTP/2 connection and carries each stream, as one call, over connections of its own.
+type h2 struct {
+	*conn
+	down    *peer
+	ups     []*peer
+	current *peer // the upstream of the latest attempt
+
+	lastID uint32 // the highest stream that the client has opened
+	limit  uint32 // of streams, as last told to the client
+
+	leaving, refusing bool // a first GOAWAY is out; so is the final one
+	timer             clock.Timer
+
+	dirty []*stream // they may have something to do
+	cut   []*stream // answered by us before their request ended
+	spare []*stream
+}
+
+func newH2(c *conn) *h2 {
+	if c.proxy.codec == nil {
+		c.proxy.codec = newCodec()
+	}
+	s := &h2{conn: c, limit: MaxStreams}
+	c.link.Saw(wire.Protocol_PROTOCOL_HTTP)
+	c.client.Skip(len(http2.ClientPreface))
+	s.down = newPeer(s, nil)
+	s.down.greet(c.client, http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams})
+	if up := c.up; up != nil {
+		if c.up = nil; up.to.TLS == nil && up.err == nil && (!up.ready || !up.sock.PeerClosed()) {
+			s.current = newPeer(s, up)
+			s.ups = append(s.ups, s.current)
+		} else {
+			up.discard()
+		}
+	}
+	return s
+}
+
+// Pump implements loop.Handler.
+func (s *h2) Pump() {
+	for again := true; again && !s.closed; {
+		s.run()
+		for i := 0; i < len(s.ups); i++ { // the list may grow meanwhile
+			s.ups[i].pump()
+		}
+		s.down.pump()
+		if s.closed {
+			return
+		}
+		s.cutShort()
+		again = s.down.flush() || len(s.dirty) > 0
+		for _, p := range s.ups {
+			again = p.flush() || again
+		}
+		s.ups = slices.DeleteFunc(s.ups, (*peer).spent)
+		if s.refusing && len(s.down.streams) == 0 {
+			s.end()
+		}
+	}
+}
+
+// Abort implements loop.Handler.
+func (s *h2) Abort() {
+	defer s.reset()
+	s.abandon()
+}
+
+// end closes the client's connection after what is queued for it, and everything behind it.
+func (s *h2) end() {
+	s.abandon()
+	s.client.Flush()
+	s.close(true)
+}
+
+func (s *h2) abandon() {
+	s.proxy.loop.Clock.Stop(&s.timer)
+	// All calls go first: ending one may start another that was queued behind it.
+	for _, st := range s.down.streams {
+		st.call.Cancel()
+	}
+	for _, p := range s.ups {
+		p.close()
+	}
+	s.ups, s.dirty = nil, nil
+	clear(s.down.streams)
+}
+
+func (s *h2) mark(st *stream) {
+	if !st.dirty {
+		st.dirty = true
+		s.dirty = append(s.dirty, st)
+		s.wake()
+	}
+}
+
+// run lets each marked stream do what it can.
+func (s *h2) run() {
+	for i := 0; i < len(s.dirty); i++ {
+		st := s.dirty[i]
+		st.dirty, s.dirty[i] = false, nil
+		st.step()
+	}
+	s.dirty = s.dirty[:0]
+}
+
+// cutShort tells the client to stop sending requests that we have answered. It runs after all frames at hand
+// are read, as most such requests turn out to have ended already.
+func (s *h2) cutShort() {
+	for _, st := range s.cut {
+		if st.id != 0 && st.replied && st.response.closed {
+			st.refuse(http2.ErrCodeNo)
+		}
+	}
+	clear(s.cut)
+	s.cut = s.cut[:0]
+}
+
+func (s *h2) newStream(id uint32) *stream {
+	var st *stream
+	if n := len(s.spare) - 1; n >= 0 {
+		st, s.spare = s.spare[n], s.spare[:n]
+	} else {
+		st = &stream{session: s}
+	}
+	st.begin(id)
+	s.down.streams[id] = st
+	return st
+}
+
+// upstreamTo returns a connection that takes new streams to the given place.
+func (s *h2) upstreamTo(to *guard.Upstream, timeout time.Duration) *peer {
+	if s.current != nil && s.current.takes(to) {
+		return s.current
+	}
+	i := slices.IndexFunc(s.ups, func(p *peer) bool { return p.takes(to) })
+	if i < 0 {
+		for _, p := range s.ups {
+			p.retired = p.retired || len(s.ups) >= maxUpstreams && p.users == 0
+		}
+		i = len(s.ups)
+		s.ups = append(s.ups, newPeer(s, s.dial(to, timeout, true)))
+	}
+	s.current = s.ups[i]
+	return s.current
+}
+
+// mirrorLimit passes a server's stream limit on, so that the client queues its calls as it would without us.
+func (s *h2) mirrorLimit(limit uint32) {
+	if limit = min(limit, MaxStreams); limit != s.limit && limit > 0 {
+		s.limit = limit
+		_ = s.down.framer().WriteSettings(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: limit})
+	}
+}
+
+// upstreamEnding carries a server's goodbye through: clients take it as the cue to resolve and balance anew.
+func (s *h2) upstreamEnding(p *peer) {
+	if p != s.current {
+		return
+	}
+	s.current = nil
+	s.link.Lost(p.up.to)
+	if !s.leaving && (p.settled || s.link.Outlook("").Pinned) {
+		s.leaving = true
+		s.client.Queue(gracefulGoAway[:])
+		s.proxy.loop.Clock.Start(&s.timer, s.now()+goAwayGrace, s)
+	}
+}
+
+// Ring sends the final GOAWAY.
+func (s *h2) Ring() {
+	s.refusing = true
+	_ = s.down.framer().WriteGoAway(s.lastID, http2.ErrCodeNo, nil)
+	s.wake()
+}

@@ -1,0 +1,225 @@
+package proxy
+
+import (
+	"math"
+	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/fusebox-dev/fusebox/internal/guard"
+	"github.com/fusebox-dev/fusebox/internal/loop"
+)
+
+const (
+	defaultWindow = 65535
+	// streamWindow is the most that one stream can have waiting here for a slow reader, in each direction.
+	streamWindow = 256 << 10
+	connWindow   = 4 << 20
+	// maxBuffered is how much of one peer's data may wait here before it gets no more credit.
+	maxBuffered = 16 << 20
+	// writeAhead is how much is queued on a socket before streams hold their data back.
+	writeAhead = 48 << 10
+	// maxBacklog stops reading from a peer that asks for answers and does not read them.
+	maxBacklog = 1 << 20
+
+	maxResponseHead = 1 << 20
+	headerTableSize = 4096
+	lastStreamID    = math.MaxInt32 - 2
+)
+
+// peer is one HTTP/2 connection of a session: the client's, or one to an upstream.
+type peer struct {
+	session *h2
+	up      *upstream    // nil for the client
+	sock    *loop.Socket // nil until connected
+	encoder *hpack.Encoder
+	decoder *hpack.Decoder
+	block   headerBlock
+
+	streams map[uint32]*stream
+	parked  []*stream // waiting for its settings, a free stream, credit or room in the socket
+	clogged bool      // one of them, or our reading, waits for that room
+
+	settled       bool // its first SETTINGS have come
+	maxStreams    uint32
+	initialWindow int
+	window        int // what we may send
+	allowance     int // what it may send
+	buffered      int // of what it has sent
+
+	users     int // streams that are on it or waiting for it
+	nextID    uint32
+	lastHeard time.Duration
+	retired   bool // it gets no new streams
+	goneAway  bool // it would refuse them
+	dead      bool
+}
+
+func newPeer(s *h2, up *upstream) *peer {
+	p := &peer{
+		session: s, up: up, streams: map[uint32]*stream{},
+		maxStreams: math.MaxUint32, initialWindow: defaultWindow, window: defaultWindow, allowance: connWindow, nextID: 1,
+	}
+	p.encoder = hpack.NewEncoder(&s.proxy.codec.block)
+	p.decoder = hpack.NewDecoder(headerTableSize, p.addField)
+	p.decoder.SetMaxStringLength(maxResponseHead)
+	return p
+}
+
+func (p *peer) isClient() bool { return p.up == nil }
+
+func (p *peer) headLimit() int {
+	if p.isClient() {
+		return MaxHead
+	}
+	return maxResponseHead
+}
+
+// framer returns the shared Framer, set to write to this peer. Its writes cannot fail.
+func (p *peer) framer() *http2.Framer {
+	codec := p.session.proxy.codec
+	codec.out = p.sock
+	return codec.framer
+}
+
+func (p *peer) greet(sock *loop.Socket, own http2.Setting) {
+	p.sock = sock
+	_ = p.framer().WriteSettings(own, http2.Setting{ID: http2.SettingInitialWindowSize, Val: streamWindow})
+	_ = p.framer().WriteWindowUpdate(0, connWindow-defaultWindow)
+}
+
+func (p *peer) takes(to *guard.Upstream) bool { return !p.retired && p.up.to.Same(to) }
+
+// pump reads and acts on every frame that has come.
+func (p *peer) pump() {
+	if p.sock == nil && !p.dead {
+		if p.up.poll() {
+			p.up.sock.Queue([]byte(http2.ClientPreface))
+			p.greet(p.up.sock, http2.Setting{ID: http2.SettingEnablePush, Val: 0})
+		} else if p.up.err != nil {
+			p.die()
+		}
+	}
+	for p.sock != nil && !p.dead && !p.session.closed && p.readFrame() {
+		p.session.run()
+	}
+	p.session.run()
+}
+
+// flush credits and writes, and reports whether that has made room for more work.
+func (p *peer) flush() bool {
+	if p.sock == nil || p.dead {
+		return !p.dead && p.up.err != nil
+	}
+	if used := connWindow - p.allowance; used >= connWindow/4 && p.buffered < maxBuffered {
+		p.allowance = connWindow
+		p.credit(0, used)
+	}
+	p.sock.Flush()
+	if !p.clogged || p.sock.Pending() >= writeAhead {
+		return false
+	}
+	p.clogged = false
+	p.unpark()
+	return true
+}
+
+func (p *peer) credit(id uint32, n int) {
+	_ = p.framer().WriteWindowUpdate(id, uint32(n)) //nolint:gosec // It is at most a window.
+}
+
+func (p *peer) resetStream(id uint32, code http2.ErrCode) {
+	if !p.dead {
+		_ = p.framer().WriteRSTStream(id, code)
+	}
+}
+
+func (p *peer) writeHeaders(id uint32, fields []hpack.HeaderField, end bool) {
+	block := &p.session.proxy.codec.block
+	block.Reset()
+	for _, field := range fields {
+		_ = p.encoder.WriteField(field)
+	}
+	kind, flags := http2.FrameHeaders, http2.Flags(0)
+	if end {
+		flags = http2.FlagHeadersEndStream
+	}
+	for block.Len() > MaxFrame {
+		queueFrame(p.sock, kind, flags, id, block.Next(MaxFrame))
+		kind, flags = http2.FrameContinuation, 0
+	}
+	queueFrame(p.sock, kind, flags|http2.FlagHeadersEndHeaders, id, block.Bytes())
+}
+
+// hasRoom reports whether the socket can take more data.
+func (p *peer) hasRoom() bool {
+	if p.sock.Pending() >= writeAhead {
+		p.sock.Flush()
+	}
+	room := p.sock.Pending() < writeAhead
+	p.clogged = p.clogged || !room
+	return room
+}
+
+// park has a stream stepped again when the peer can take more. The flow remembers it, so that it is listed once.
+func (p *peer) park(st *stream, f *flow) {
+	if f.parkedOn != p {
+		f.parkedOn = p
+		p.parked = append(p.parked, st)
+	}
+}
+
+func (p *peer) unpark() {
+	for i, st := range p.parked {
+		if f := st.towards(p); f.parkedOn == p {
+			f.parkedOn = nil
+		}
+		p.parked[i] = nil
+		p.session.mark(st)
+	}
+	p.parked = p.parked[:0]
+}
+
+// fail ends the connection over a breach of the protocol.
+func (p *peer) fail(code http2.ErrCode) {
+	last := uint32(0)
+	if p.isClient() {
+		last = p.session.lastID
+	}
+	_ = p.framer().WriteGoAway(last, code, nil)
+	p.die()
+}
+
+func (p *peer) die() {
+	if p.isClient() {
+		p.session.end()
+		return
+	}
+	p.session.upstreamEnding(p)
+	p.close()
+	for _, st := range p.streams {
+		st.lose(guard.Broken, http2.ErrCodeInternal)
+		st.severed = true
+	}
+	p.unpark()
+}
+
+func (p *peer) close() {
+	if p.dead {
+		return
+	}
+	p.dead, p.retired = true, true
+	if p.sock != nil {
+		p.sock.Flush()
+	}
+	p.up.discard()
+}
+
+// spent closes an upstream that has no further use, and reports whether it is closed.
+func (p *peer) spent() bool {
+	if p.retired && p.users == 0 {
+		p.close()
+	}
+	return p.dead
+}
