@@ -54,7 +54,9 @@ linters:
       excludes:
         - G104 # errcheck's job
         - G115 # flags every integer conversion
+        - G304 # with G703, flags every file that a flag or a variable names
         - G404 # jitter and load spreading need no secrecy
+        - G703
     nolintlint:
       require-explanation: true
       require-specific: true

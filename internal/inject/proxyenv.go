@@ -69,20 +69,20 @@ func (p *plan) proxyVariables(own []string) []corev1.EnvVar {
 	for _, name := range []string{"HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"} {
 		variables = append(variables, corev1.EnvVar{Name: name, Value: fmt.Sprint("http://127.0.0.1:", p.proxyPort)})
 	}
-	exceptions := noProxy
-	if len(p.excludeCIDRs) > 0 {
-		exceptions += "," + commaList(p.excludeCIDRs)
+	exceptions := []string{noProxy}
+	for _, prefix := range p.excludeCIDRs {
+		exceptions = append(exceptions, prefix.String())
 	}
 	var missing []string
 	for _, name := range []string{"NO_PROXY", "no_proxy"} {
 		if slices.Contains(own, name) {
-			exceptions += ",$(" + name + ")"
+			exceptions = append(exceptions, "$("+name+")")
 		} else {
 			missing = append(missing, name)
 		}
 	}
 	for _, name := range missing {
-		variables = append(variables, corev1.EnvVar{Name: name, Value: exceptions})
+		variables = append(variables, corev1.EnvVar{Name: name, Value: strings.Join(exceptions, ",")})
 	}
 	return variables
 }
