@@ -54,7 +54,7 @@ test: envtest ## Run the unit, property and API server tests.
 	$(if $(HAVE_CC),CGO_ENABLED=1 go test -race,go test) ./...
 
 .PHONY: test-peers
-test-peers: envtest bin/helm bin/kustomize ## Run the tests that need other programs, such as PostgreSQL and Prometheus.
+test-peers: envtest bin/h2spec bin/helm bin/kustomize ## Run the tests that need other programs, such as PostgreSQL and Prometheus.
 	hack/test-peers.sh
 
 .PHONY: lint
@@ -109,7 +109,7 @@ bin/controller-gen bin/setup-envtest bin/protoc-gen-go bin/protoc-gen-go-grpc bi
 	go -C hack/tools build -o "$(CURDIR)/$@" $(PACKAGE) && touch $@
 
 # These have a module each, because their dependencies would move one another's.
-bin/actionlint bin/golangci-lint bin/helm bin/kustomize: bin/%: hack/tools/%/go.mod
+bin/actionlint bin/golangci-lint bin/h2spec bin/helm bin/kustomize: bin/%: hack/tools/%/go.mod
 	go -C $(<D) build -o "$(CURDIR)/$@" tool && touch $@
 
 ##@ Run
