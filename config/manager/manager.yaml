@@ -51,6 +51,9 @@ metadata:
     app.kubernetes.io/component: manager
 spec:
   replicas: 2
+  # A Service takes a moment to route to a ready pod. Whoever waits for the rollout, and then
+  # creates pods, should find the webhook answering.
+  minReadySeconds: 5
   selector:
     matchLabels:
       app.kubernetes.io/name: fusebox

@@ -4,6 +4,9 @@ metadata:
   {{- include "fusebox.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.manager.replicas }}
+  # A Service takes a moment to route to a ready pod. Whoever waits for the rollout, and then
+  # creates pods, should find the webhook answering.
+  minReadySeconds: 5
   selector:
     matchLabels:
       {{- include "fusebox.labels" . | nindent 6 }}
