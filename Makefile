@@ -113,3 +113,12 @@ bin/actionlint bin/golangci-lint bin/h2spec bin/helm bin/kustomize: bin/%: hack/
 	go -C $(<D) build -o "$(CURDIR)/$@" tool && touch $@
 
 ##@ Run
+
+.PHONY: bench
+bench: bin/peers/bin/traefik ## Measure the sidecar beside HAProxy, nginx and Traefik, on Linux. ARGS=-help lists the options.
+	@for program in haproxy wrk h2load ip; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
+	  { echo "$$program is missing. On Debian: apt-get install haproxy wrk nghttp2-client iproute2" >&2; exit 1; }; done
+	@set -f; PATH="$$PATH:/usr/sbin" go run ./test/bench $(ARGS)
+
+bin/peers/bin/traefik:
+	micromamba create -y -q -p "$(BIN)/peers" --override-channels -c conda-forge nginx=1.31 traefik=3.7
