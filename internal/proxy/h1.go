@@ -50,7 +50,7 @@ type h1 struct {
 type attempt struct {
 	sending   bool // on conn.up
 	started   bool // bytes have been written
-	reused    bool // the connection might have been closing when they were
+	stale     bool // the connection had been idle for a while by then
 	expecting bool // the client waits for 100 Continue
 	backlog   int  // what the upstream had yet to take, last time
 
@@ -246,7 +246,9 @@ func (s *h1) finishUpload() bool {
 	case s.request.Body.Done():
 		s.up.used, s.up.idleSince = true, s.now()
 		s.next()
-	case s.up.sock.PeerClosed() || s.client.PeerClosed():
+	case s.expecting && s.forward != nil: // there is no telling whether the body or a request comes next
+		s.close(true)
+	case s.expecting || s.up.sock.PeerClosed() || s.client.PeerClosed():
 		s.toTunnel()
 	default:
 		return s.relayStray() || s.upload()

@@ -52,7 +52,7 @@ func (s *h1) start() bool {
 		s.call.Failed(guard.Broken)
 		return true
 	}
-	s.reused = s.up.used || s.now()-s.up.idleSince >= raceWindow
+	s.stale = s.now()-s.up.idleSince >= raceWindow
 	s.expecting = s.request.Expect && s.savedContent == 0
 	if s.unsent == 0 {
 		s.write(s.saved, s.request.Size)

@@ -59,12 +59,12 @@ func (s *h1) noHead(err error) bool {
 		s.toTunnel()
 	case !sock.Ended():
 		return s.peeked > 0 && sock.Fill()
-	case s.heard || !s.reused:
-		s.call.Failed(guard.Broken)
-	case s.now()-s.up.idleSince < raceWindow:
+	case !s.heard && s.stale:
+		s.call.Failed(guard.Excused)
+	case !s.heard && s.up.used:
 		s.call.Failed(guard.Dropped)
 	default:
-		s.call.Failed(guard.Excused)
+		s.call.Failed(guard.Broken)
 	}
 	return true
 }

@@ -12,8 +12,13 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/loop"
 )
 
-// defaultPatience is how long one of several addresses gets when the policy sets no connect timeout.
-const defaultPatience = 2 * time.Second
+const (
+	// defaultPatience is how long one of several addresses gets when the policy sets no connect timeout.
+	defaultPatience = 2 * time.Second
+	// orphanPatience is how long a dial goes on for a client that has closed, to deliver what it sent.
+	// The kernel would try for two minutes, and an app that keeps retrying would use up our descriptors.
+	orphanPatience = 4 * time.Second
+)
 
 var (
 	errSelf = errors.New("the address is the proxy's own")
@@ -31,6 +36,7 @@ type upstream struct {
 
 	rest     []netip.AddrPort // still to try
 	patience time.Duration
+	orphaned bool
 	timer    clock.Timer
 	cancel   context.CancelFunc // ends the goroutine, if there is one
 	torn     *atomic.Bool       // under TLS: the stream ended in an error
@@ -81,6 +87,7 @@ func (c *conn) resolve(host string, port uint16, done func([]netip.AddrPort, err
 func (u *upstream) next(err error) {
 	p := u.conn.proxy
 	u.dropSocket()
+	u.orphaned = false
 	for len(u.rest) > 0 {
 		addr := u.rest[0]
 		if u.rest = u.rest[1:]; p.isSelf(addr) {
@@ -99,7 +106,8 @@ func (u *upstream) next(err error) {
 
 // Ring moves on from an address that is silent.
 func (u *upstream) Ring() {
-	if !u.poll() && u.err == nil && len(u.rest) > 0 {
+	dialling := u.sock
+	if !u.poll() && u.err == nil && u.sock == dialling {
 		u.next(errSlow)
 	}
 	u.conn.wake()
@@ -116,6 +124,10 @@ func (u *upstream) poll() bool {
 	} else if u.ready {
 		u.idleSince = u.conn.now()
 		u.conn.proxy.loop.Clock.Stop(&u.timer)
+	}
+	if !u.ready && u.sock != nil && !u.orphaned && len(u.rest) == 0 && u.conn.client.PeerClosed() {
+		u.orphaned = true
+		u.conn.proxy.loop.Clock.Start(&u.timer, u.conn.now()+orphanPatience, u)
 	}
 	return u.ready
 }
