@@ -34,11 +34,11 @@ image-archive: ## Write the image IMG for ARCH to dist/image.tar. Needs no Docke
 
 .PHONY: install
 install: ## Install the CRD alone in kubectl's current cluster.
-	$(KUBECTL) apply --server-side -k config/crd
+	$(KUBECTL) apply --server-side --force-conflicts -k config/crd
 
 .PHONY: deploy
 deploy: installer ## Install or upgrade Fusebox in kubectl's current cluster.
-	$(KUBECTL) apply --server-side -f dist/install.yaml
+	$(KUBECTL) apply --server-side --force-conflicts -f dist/install.yaml
 	$(KUBECTL) -n fusebox-system rollout status deployment/fusebox-manager --timeout=5m
 
 # The policies go first, while the manager can still tell the sidecars.
@@ -122,3 +122,12 @@ bench: bin/peers/bin/traefik ## Measure the sidecar beside HAProxy, nginx and Tr
 
 bin/peers/bin/traefik:
 	micromamba create -y -q -p "$(BIN)/peers" --override-channels -c conda-forge nginx=1.31 traefik=3.7
+
+.PHONY: programs
+programs: ## Build the manager, the sidecar and the kubectl plugin into bin/.
+	go build -o bin/ ./cmd/...
+
+.PHONY: demo
+demo: envtest programs ## Watch a breaker open and recover, with no cluster. KEEP=1 keeps it up to play with.
+	go build -o bin/demo ./hack/demo
+	@bin/demo $(if $(KEEP),-keep)

@@ -121,7 +121,7 @@ func (p *plan) sidecar(pod *corev1.Pod) corev1.Container {
 	c.LivenessProbe = p.probe("/healthz", 10, 6)
 	// Without rules any user but root will do, which suits clusters that assign users themselves.
 	if context := pod.Spec.SecurityContext; p.mode == NFTables || context != nil && context.RunAsUser != nil && *context.RunAsUser == 0 {
-		c.SecurityContext.RunAsUser = &p.uid
+		c.SecurityContext.RunAsUser, c.SecurityContext.RunAsGroup = &p.uid, &p.uid
 	}
 	return c
 }

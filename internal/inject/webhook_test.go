@@ -25,7 +25,10 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the patches in testdata")
 
-var testOptions = Options{Image: "fusebox:test", Manager: "manager:4752", CA: func() []byte { return []byte("PEM") }}
+var testOptions = Options{
+	Image: "fusebox:test", Manager: "manager:4752", CA: func() []byte { return []byte("PEM") },
+	Resources: *decode[corev1.ResourceRequirements]("requests: {cpu: 10m, memory: 32Mi}"),
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -199,6 +202,7 @@ func TestInspectAPodThatTheWebhookNeverSaw(t *testing.T) {
 
 func TestFlagsReachThePod(t *testing.T) {
 	options := testOptions
+	options.Resources = corev1.ResourceRequirements{}
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	options.BindFlags(flags)
@@ -217,6 +221,17 @@ spec: {containers: [{name: app}], imagePullSecrets: [{name: own}], securityConte
 	got := fmt.Sprintln(sidecar.Name, sidecar.Image, sidecar.ImagePullPolicy, pod.Spec.ImagePullSecrets, *sidecar.SecurityContext.RunAsUser, sizeOf(sidecar))
 	if want := "fusebox mirror/fusebox:2 Never [{own} {mirror}] 47500 cpu 50m/0 memory 100Mi/100Mi\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
+	}
+}
+
+func TestDefaultSizeIsTheDocumentedOne(t *testing.T) {
+	options := testOptions
+	options.Resources = corev1.ResourceRequirements{}
+	_, pod := admit(t, fake.NewFakeClient(shop("")), options, "spec: {"+app("requests: {cpu: 1}")+"}")
+	size := pod.Spec.InitContainers[1].Resources
+	sentence := fmt.Sprintf("requests %s of CPU and %s of memory, and has no limits", size.Requests.Cpu(), size.Requests.Memory())
+	if manual := must(os.ReadFile("../../docs/install.md")); len(size.Limits) > 0 || !strings.Contains(string(manual), sentence) {
+		t.Errorf("the sidecar gets %v, which is not what docs/install.md says", size)
 	}
 }
 

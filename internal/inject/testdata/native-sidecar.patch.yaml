@@ -69,6 +69,7 @@
         drop:
         - ALL
       readOnlyRootFilesystem: true
+      runAsGroup: 47502
       runAsNonRoot: true
       runAsUser: 47502
       seccompProfile:

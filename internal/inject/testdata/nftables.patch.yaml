@@ -60,6 +60,7 @@
         drop:
         - ALL
       readOnlyRootFilesystem: true
+      runAsGroup: 47500
       runAsNonRoot: true
       runAsUser: 47500
       seccompProfile:
