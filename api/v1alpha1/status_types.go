@@ -23,6 +23,21 @@ const (
 	ReasonNoSidecars    = "NoSidecars"
 	ReasonPending       = "Pending"
 	ReasonSidecarTooOld = "SidecarTooOld"
+	// With these two the breaker works, but without its fallback Service, or with no TLS server trusted.
+	ReasonFallbackNotFound = "FallbackNotFound"
+	ReasonCANotFound       = "CANotFound"
+)
+
+// The reasons of a policy's Events. The first four each mark a change of its state.
+const (
+	EventOpened       = "Opened"
+	EventHalfOpened   = "HalfOpened"
+	EventClosed       = "Closed"
+	EventStateUnknown = "StateUnknown"
+	// EventLongTimeout warns of a response timeout that the retry deadline cuts short.
+	EventLongTimeout = "TimeoutExceedsDeadline"
+	// EventLongDeadline warns of a retry deadline that outlasts the window.
+	EventLongDeadline = "DeadlineExceedsWindow"
 )
 
 // MaxListed bounds the lists of breakers and endpoints in a status.
@@ -79,6 +94,10 @@ type PolicyStatus struct {
 	// The override in force. It is absent once `until` has passed.
 	// +optional
 	Override *Override `json:"override,omitempty"`
+
+	// The last value of the `fusebox.dev/reset-at` annotation that all connected sidecars have acted on.
+	// +optional
+	ResetAt string `json:"resetAt,omitempty"`
 
 	// Calls are TCP or TLS connections, of which only connection failures can be seen.
 	// +optional

@@ -144,11 +144,11 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 			a.silence.Reset(silenceLimit)
 			if synced {
 				a.setConnected(!beat.GetStale())
-				better = a.redirect(ctx, better, a.preferred(beat))
+				better = a.heed(ctx, better, beat)
 			}
 		case <-a.silence.C:
 			a.setConnected(false)
-			better = a.redirect(ctx, better, a.opts.Manager)
+			better = a.redirect(ctx, better, a.opts.Manager, firstRetry)
 		case <-a.orphaned.C:
 			a.liftOverrides()
 		case next := <-better.found:
@@ -159,16 +159,16 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 	}
 }
 
-// preferred returns the address that would serve better than the replica that sent beat, if there is one.
-func (a *agent) preferred(beat *wire.Heartbeat) string {
+// heed looks for a better replica than the one that sent beat, if there can be one.
+func (a *agent) heed(ctx context.Context, s *search, beat *wire.Heartbeat) *search {
 	if beat.GetStale() {
-		return a.opts.Manager
+		return a.redirect(ctx, s, a.opts.Manager, lastRetry) // no hurry: the others are likely stale too
 	}
-	return beat.GetLeader()
+	return a.redirect(ctx, s, beat.GetLeader(), firstRetry)
 }
 
 // redirect points the search at address. The empty address ends it.
-func (a *agent) redirect(ctx context.Context, s *search, address string) *search {
+func (a *agent) redirect(ctx context.Context, s *search, address string, pause time.Duration) *search {
 	if s.address == address {
 		return s
 	}
@@ -176,7 +176,7 @@ func (a *agent) redirect(ctx context.Context, s *search, address string) *search
 	if address == "" {
 		return &search{}
 	}
-	return a.seek(ctx, address, firstRetry)
+	return a.seek(ctx, address, pause)
 }
 
 func (a *agent) hello() *wire.Hello {
@@ -227,7 +227,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(d - rand.N(d/2+1)): //nolint:gosec // jitter needs no secrecy
+	case <-time.After(d - rand.N(d/2+1)):
 		return true
 	}
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
-// Linger is how long a vanished sidecar's report is kept, and how long a new leader waits for sidecars to return.
-const Linger = 15 * time.Second
-
 // Identity is the pod that a token was issued to.
 type Identity struct {
 	Namespace, Name, UID string
@@ -56,11 +53,12 @@ type Hub struct {
 }
 
 // New returns a hub with no config. Publish all of it before calling Serve.
-func New(cluster Cluster, observer Observer) *Hub {
+// A vanished sidecar's report is kept for linger.
+func New(cluster Cluster, observer Observer, linger time.Duration) *Hub {
 	h := &Hub{
 		cluster:  cluster,
 		observer: observer,
-		linger:   Linger,
+		linger:   linger,
 		refusals: newRefusals(),
 		sidecars: map[string]*sidecar{},
 		policies: map[string]*policyState{},

@@ -33,7 +33,8 @@ type policyState struct {
 type Observation struct {
 	// InScope is true if the policy is in force for any sidecar that has its config.
 	InScope bool
-	// Pending is a connected pod in scope that does not run the latest version, if there is one.
+	// Pending is a pod in scope that does not run the latest version, if there is one.
+	// A vanished pod counts only while no other runs it.
 	Pending *Identity
 	// TooOld is a pod in scope whose sidecar does not know a field of the policy, if there is one.
 	TooOld  *Identity
@@ -57,9 +58,13 @@ func (h *Hub) Observe(policy string) Observation {
 	}
 	o := Observation{Callers: state.callers(policy)}
 	o.InScope = len(o.Callers) > 0
+	var (
+		running bool
+		missed  *Identity
+	)
 	for _, s := range h.sidecars {
-		pending := s.session != nil && s.acked < state.since
-		if !s.configured || (o.InScope && !pending && len(s.tooNew) == 0) {
+		behind := s.acked < state.since
+		if !s.configured || (running && !behind && len(s.tooNew) == 0) {
 			continue
 		}
 		v := state.target.view(s.scope)
@@ -67,12 +72,20 @@ func (h *Hub) Observe(policy string) Observation {
 			continue
 		}
 		o.InScope = true
-		if pending {
+		switch {
+		case !behind:
+			running = true
+		case s.session != nil:
 			o.Pending = first(o.Pending, &s.pod)
+		default:
+			missed = first(missed, &s.pod)
 		}
 		if s.misses(state.digest) || s.misses(v.entries[0].GetDigest()) {
 			o.TooOld = first(o.TooOld, &s.pod)
 		}
+	}
+	if !running && o.Pending == nil {
+		o.Pending = missed
 	}
 	return o
 }

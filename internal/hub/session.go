@@ -36,7 +36,7 @@ type session struct {
 	hub    *Hub
 	stream wire.Control_SyncServer
 	pod    Identity
-	ctx    context.Context //nolint:containedctx // it is the session's lifetime
+	ctx    context.Context
 	end    context.CancelCauseFunc
 	// overdue ends the session. It runs while the sidecar owes an answer.
 	overdue *time.Timer

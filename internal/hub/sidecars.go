@@ -7,7 +7,7 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
-// sidecar is what the hub knows of one pod. It outlasts a stream by Linger. Hub.mu guards it.
+// sidecar is what the hub knows of one pod. It outlasts a stream by Hub.linger. Hub.mu guards it.
 type sidecar struct {
 	pod   Identity
 	scope scope
@@ -15,7 +15,7 @@ type sidecar struct {
 	session   *session
 	expiry    *time.Timer
 	capturing bool
-	// configured is false until the session's first delta is in force. acked is then the snapshot that it runs.
+	// configured is false until its first delta is in force. acked is then the snapshot that it runs.
 	configured bool
 	acked      uint64
 	tooNew     []uint64
@@ -25,12 +25,12 @@ type sidecar struct {
 	calls map[string]uint64
 }
 
-// Sidecar tells whether a pod's sidecar is connected or was so within Linger, and if so whether it captures traffic.
-func (h *Hub) Sidecar(uid string) (present, capturing bool) {
+// Sidecar tells whether a pod's sidecar is connected, and whether calls reach it.
+func (h *Hub) Sidecar(uid string) (connected, capturing bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := h.sidecars[uid]
-	return s != nil, s != nil && s.capturing
+	return s != nil && s.session != nil, s != nil && s.capturing
 }
 
 func (h *Hub) join(from *session, hello *wire.Hello) {
@@ -46,7 +46,7 @@ func (h *Hub) join(from *session, hello *wire.Hello) {
 	default:
 		s.expiry.Stop()
 	}
-	s.session, s.scope, s.configured = from, from.scope, false
+	s.session, s.scope = from, from.scope
 	s.capturing = hello.GetCapturing() || hello.GetCapture() == wire.CaptureMode_CAPTURE_MODE_PROXY_ENV
 	// The calls in a newcomer's first report were made before this replica counted.
 	h.replaceReports(s, hello.GetReport(), known)
@@ -100,6 +100,7 @@ func (h *Hub) leave(from *session) {
 			}
 		})
 		s.expiry = expiry
+		h.observer.SidecarChanged(s.pod)
 	})
 }
 

@@ -106,7 +106,7 @@ func (t *target) view(pod scope) *view {
 	if !ok {
 		known, _ = t.views.LoadOrStore(audience, t.newView(t.source.Service(audience)))
 	}
-	return known.(*view) //nolint:forcetypeassert // views holds nothing else
+	return known.(*view)
 }
 
 func (t *target) newView(service *wire.Service) *view {

@@ -6,8 +6,8 @@ import "github.com/fusebox-dev/fusebox/internal/wire"
 type Tally struct {
 	// Open and HalfOpen count each caller once, by its worst breaker.
 	Total, Open, HalfOpen int
-	// WindowCalls and WindowFailures pool the windows of all breakers. Busiest is the calls in the fullest one.
-	WindowCalls, WindowFailures, Busiest uint64
+	// WindowCalls and WindowFailures pool the windows of all breakers.
+	WindowCalls, WindowFailures uint64
 	// ConnectionLevel is true if any caller can see only connection failures.
 	ConnectionLevel bool
 }
@@ -22,7 +22,6 @@ func Sum(callers []Caller) Tally {
 			halfOpen = halfOpen || b.GetState() == wire.BreakerState_BREAKER_STATE_HALF_OPEN
 			t.WindowCalls += uint64(b.GetWindowCalls())
 			t.WindowFailures += uint64(b.GetWindowFailures())
-			t.Busiest = max(t.Busiest, uint64(b.GetWindowCalls()))
 		}
 		switch {
 		case open:

@@ -1838,6 +1838,10 @@ spec:
                 required:
                 - state
                 type: object
+              resetAt:
+                description: The last value of the `fusebox.dev/reset-at` annotation
+                  that all connected sidecars have acted on.
+                type: string
               since:
                 description: When `state` last changed.
                 format: date-time
