@@ -3,6 +3,7 @@ image: localhost/fusebox:dev
 imagePullPolicy: IfNotPresent
 # Names of pull secrets. Injected pods get them too, so each opted-in namespace needs a copy.
 imagePullSecrets: []
+clusterDomain: cluster.local
 
 manager:
   replicas: 2

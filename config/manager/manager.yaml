@@ -16,13 +16,6 @@ spec:
       app.kubernetes.io/name: fusebox
       app.kubernetes.io/component: manager
 ---
-# The manager keeps its CA here. Stating no data leaves that alone when this is applied again.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: fusebox-ca
-  namespace: "fusebox-system"
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -88,6 +81,7 @@ spec:
         args:
         - --sidecar-image=$(SIDECAR_IMAGE)
         - --sidecar-image-pull-policy=IfNotPresent
+        - "--cluster-domain=cluster.local"
         - --default-capture=nftables
         env:
         - name: SIDECAR_IMAGE

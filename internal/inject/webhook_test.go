@@ -227,7 +227,7 @@ spec: {containers: [{name: app}], imagePullSecrets: [{name: own}], securityConte
 func TestDefaultSizeIsTheDocumentedOne(t *testing.T) {
 	options := testOptions
 	options.Resources = corev1.ResourceRequirements{}
-	_, pod := admit(t, fake.NewFakeClient(shop("")), options, "spec: {"+app("requests: {cpu: 1}")+"}")
+	_, pod := admit(t, fake.NewFakeClient(shop("")), options, "{metadata: {}, spec: {"+app("requests: {cpu: 1}")+"}}")
 	size := pod.Spec.InitContainers[1].Resources
 	sentence := fmt.Sprintf("requests %s of CPU and %s of memory, and has no limits", size.Requests.Cpu(), size.Requests.Memory())
 	if manual := must(os.ReadFile("../../docs/install.md")); len(size.Limits) > 0 || !strings.Contains(string(manual), sentence) {

@@ -76,6 +76,7 @@ const everyValue = `
 image: mirror.example/fusebox:2
 imagePullPolicy: Always
 imagePullSecrets: [one, two]
+clusterDomain: corp.example
 manager:
   replicas: 3
   resources: {limits: {memory: 1Gi}}
@@ -83,7 +84,7 @@ manager:
   tolerations: [{operator: Exists}]
   affinity: {nodeAffinity: {}}
   podAnnotations: {team: "a: b"}
-  extraArgs: [--cluster-domain=corp.example]
+  extraArgs: [--log-level=debug]
 sidecar:
   defaultCapture: proxy-env
   resources: {requests: {cpu: 0.5}, limits: {memory: 64Mi}}
@@ -105,13 +106,12 @@ func TestOnAnAPIServer(t *testing.T) {
 	for _, side := range []string{"--server-side=false", "--server-side=true"} {
 		t.Run("what the manager fills in is no drift with "+side, func(t *testing.T) {
 			kubectl(t, manifest, "apply", side, "-f-")
-			kubectl(t, "", "-n=fusebox-system", "patch", "secret/fusebox-ca", "-p", `{"data":{"ca.crt":"Q0E="}}`)
 			kubectl(t, "", "patch", "mutatingwebhookconfiguration/fusebox", "--type=json", "-p", `[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":"Q0E="}]`)
 			kubectl(t, manifest, "diff", side, "-f-")
 			kubectl(t, manifest, "apply", side, "-f-")
-			kept := kubectl(t, "", "-n=fusebox-system", "get", "secret/fusebox-ca", "mutatingwebhookconfiguration/fusebox", "-o=jsonpath={.items[0].data.ca\\.crt}{.items[1]..caBundle}")
-			if kept != "Q0E=Q0E=" {
-				t.Errorf("after another apply, the CA and the bundle are %q", kept)
+			kept := kubectl(t, "", "get", "mutatingwebhookconfiguration/fusebox", "-o=jsonpath={..caBundle}")
+			if kept != "Q0E=" {
+				t.Errorf("after another apply, the CA bundle is %q", kept)
 			}
 		})
 	}
@@ -126,7 +126,7 @@ func TestOnAnAPIServer(t *testing.T) {
 		if strings.Contains(chart, "fusebox-system") {
 			t.Error("the chart still names fusebox-system")
 		}
-		for _, arg := range []string{"--sidecar-cpu-request=0.5", "--sidecar-memory-limit=64Mi", "--sidecar-image-pull-secrets=one,two", "--default-capture=proxy-env"} {
+		for _, arg := range []string{"--sidecar-cpu-request=0.5", "--sidecar-memory-limit=64Mi", "--sidecar-image-pull-secrets=one,two", "--default-capture=proxy-env", "--cluster-domain=corp.example"} {
 			if !strings.Contains(chart, arg) {
 				t.Errorf("the manager does not get %s", arg)
 			}

@@ -51,6 +51,7 @@ spec:
         args:
         - --sidecar-image=$(SIDECAR_IMAGE)
         - --sidecar-image-pull-policy={{ .Values.imagePullPolicy }}
+        - {{ printf "--cluster-domain=%s" .Values.clusterDomain | quote }}
         - --default-capture={{ .Values.sidecar.defaultCapture }}
         {{- with .Values.imagePullSecrets }}
         - {{ printf "--sidecar-image-pull-secrets=%s" (join "," .) | quote }}
@@ -120,10 +121,3 @@ spec:
   selector:
     matchLabels:
       {{- include "fusebox.labels" . | nindent 6 }}
----
-# The manager keeps its CA here. Stating no data leaves that alone when this is applied again.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: fusebox-ca
-  namespace: {{ .Release.Namespace | quote }}
