@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Keeps the Helm chart and the kustomize config the same: the chart takes the CRD and the roles that
-# controller-gen wrote, and config/ takes all else from the chart's templates, at their default values.
+# Keeps the Helm chart and the kustomize config the same: the chart takes the CRD, the roles and the
+# monitoring files from config/, and config/ takes all else from the chart's templates, at their default values.
 set -euo pipefail
 chart=charts/fusebox
 
 cat config/crd/bases/*.yaml >$chart/files/crd.yaml
-cp config/rbac/role.yaml $chart/files/role.yaml
+cp config/rbac/role.yaml config/monitoring/{podmonitor.yaml,rules.yaml,dashboard.json} $chart/files/
 
 render() { # TEMPLATE OUTPUT
   {

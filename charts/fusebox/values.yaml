@@ -21,3 +21,12 @@ sidecar:
   defaultCapture: nftables
   # Requests and limits for cpu and memory, each in place of the built-in value.
   resources: {}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitors: false
+  alerts: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false
+  # Labels for all three, such as the one by which your Prometheus selects them.
+  labels: {}

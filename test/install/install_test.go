@@ -5,6 +5,7 @@ package install
 
 import (
 	"bytes"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -69,6 +70,32 @@ func TestChartNamesAMisspeltValue(t *testing.T) {
 	cmd.Dir, cmd.Stdin = testenv.Path(), strings.NewReader("manager: {replica: 3}")
 	if output, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(output), "'replica'") {
 		t.Errorf("got %v:\n%.500s", err, output)
+	}
+}
+
+func TestChartCarriesTheMonitoringFiles(t *testing.T) {
+	chart := objects(t, run(t, "monitoring: {podMonitors: true, alerts: true, dashboard: true, labels: {release: prom}}", helm("ops")...))
+	file := func(name string) string {
+		content, err := os.ReadFile(testenv.Path("config", "monitoring", name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(content)
+	}
+	monitors := objects(t, file("podmonitor.yaml"))
+	for name, want := range map[string]struct {
+		field string
+		value any
+	}{
+		"PodMonitor/fusebox-sidecars": {"spec", monitors["PodMonitor/fusebox-sidecars"].Object["spec"]},
+		"PodMonitor/fusebox-manager":  {"spec", monitors["PodMonitor/fusebox-manager"].Object["spec"]},
+		"PrometheusRule/fusebox":      {"spec", objects(t, file("rules.yaml"))["/"].Object},
+		"ConfigMap/fusebox-dashboard": {"data", map[string]any{"fusebox.json": file("dashboard.json")}},
+	} {
+		got := chart[name]
+		if diff := cmp.Diff(want.value, got.Object[want.field]); diff != "" || got.GetNamespace() != "ops" || got.GetLabels()["release"] != "prom" {
+			t.Errorf("%s has the metadata %v and differs (-config +chart):\n%s", name, got.Object["metadata"], diff)
+		}
 	}
 }
 
