@@ -100,7 +100,7 @@ func (b *Breaker) State(now time.Duration) State {
 // Reconfigure keeps the state, the open deadline and the backoff step, and the window unless its shape changed.
 func (b *Breaker) Reconfigure(now time.Duration, config Config) {
 	if config.Window != b.config.Window {
-		b.window = window{shape: config.Window}
+		b.window = window{shape: config.Window, edition: b.window.edition + 1}
 	}
 	b.config = config
 	b.streak = b.streak[max(0, len(b.streak)-config.ConsecutiveFailures):]
@@ -134,6 +134,7 @@ func (b *Breaker) PinClosed(now time.Duration) {
 
 // PinOpen keeps the breaker Open until Unpin.
 func (b *Breaker) PinOpen(now time.Duration) {
+	b.forgive(now)
 	b.pinned, b.cause, b.openUntil = true, Cause{Trigger: Forced}, Never
 	b.enter(now, Open)
 }
@@ -150,10 +151,15 @@ func (b *Breaker) Unpin(now time.Duration) {
 	}
 }
 
-func (b *Breaker) trip(now time.Duration, cause Cause, retryAfter time.Duration) {
+// forgive starts the backoff over, if the breaker is about to leave a long enough stay in Closed.
+func (b *Breaker) forgive(now time.Duration) {
 	if b.state == Closed && now-b.since >= b.config.Backoff.ResetAfter {
 		b.trips = 0
 	}
+}
+
+func (b *Breaker) trip(now time.Duration, cause Cause, retryAfter time.Duration) {
+	b.forgive(now)
 	delay := b.config.Backoff.Delay(b.trips, b.owner.Random())
 	if b.config.HonorRetryAfter && retryAfter > 0 {
 		delay = min(retryAfter, b.config.Backoff.Max)

@@ -24,13 +24,17 @@ type Ticket struct {
 	generation uint64
 	probe      bool
 
-	slow   bool // already in the window, at slot and source
-	slot   int64
-	source Source
+	slow    bool // already in that edition of the window, at slot and source
+	slot    int64
+	source  Source
+	edition uint32
 }
 
 // Probe reports whether the ticket holds one of HalfOpen's slots.
 func (t *Ticket) Probe() bool { return t.probe }
+
+// Slow reports whether the call has been counted as slow.
+func (t *Ticket) Slow() bool { return t.slow }
 
 // Admit asks whether a call may go ahead.
 func (b *Breaker) Admit(now time.Duration) (Ticket, bool) {
@@ -69,7 +73,7 @@ func (b *Breaker) Slow(now time.Duration, t *Ticket, source Source) {
 	case t.probe:
 		b.Record(now, t, Result{Outcome: Failure})
 	default:
-		t.slow, t.source = true, source
+		t.slow, t.source, t.edition = true, source, b.window.edition
 		t.slot = b.window.add(now, source, Counts{Calls: 1, Slow: 1})
 		b.judge(now, 0)
 	}
@@ -87,8 +91,8 @@ func (b *Breaker) Record(now time.Duration, t *Ticket, result Result) {
 		b.streak = b.streak[:0]
 		if !ticket.slow {
 			b.window.add(now, result.Source, Counts{Calls: 1})
-			b.judge(now, 0)
 		}
+		b.judge(now, 0)
 	case result.Outcome == Failure:
 		b.recordFailure(now, &ticket, result)
 	}
@@ -97,7 +101,7 @@ func (b *Breaker) Record(now time.Duration, t *Ticket, result Result) {
 func (b *Breaker) recordFailure(now time.Duration, t *Ticket, result Result) {
 	if !t.slow {
 		b.window.add(now, result.Source, Counts{Calls: 1, Failed: 1})
-	} else if !b.window.fail(now, t.slot, t.source) {
+	} else if t.edition != b.window.edition || !b.window.fail(now, t.slot, t.source) {
 		b.window.add(now, result.Source, Counts{Calls: 1, Failed: 1, Slow: 1})
 	}
 	if b.config.ConsecutiveFailures > 0 && !b.pinned {
@@ -107,6 +111,7 @@ func (b *Breaker) recordFailure(now time.Duration, t *Ticket, result Result) {
 }
 
 func (b *Breaker) judge(now, retryAfter time.Duration) {
+	b.window.expire(now)
 	cause := b.config.Judge(b.window.total)
 	if n := b.config.ConsecutiveFailures; cause.Trigger == NoTrigger && n > 0 && len(b.streak) >= n {
 		cause = Cause{Streak, n, n}

@@ -27,10 +27,11 @@ type cell struct {
 }
 
 type window struct {
-	shape Shape
-	cells []cell // oldest first; those before head have expired
-	head  int
-	total Counts
+	shape   Shape
+	edition uint32 // grows when the shape changes, since slots then mean something else
+	cells   []cell // oldest first; those before head have expired
+	head    int
+	total   Counts
 
 	slot    int64
 	slotEnd time.Duration // time windows: when slot stops being the current one

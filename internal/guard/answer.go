@@ -74,13 +74,21 @@ func (c *Call) defaultAnswer() *Answer {
 	a := c.newAnswer(reasonTable[reason].status, reasonTable[reason].code, c.explanation(reason), noSubstitute)
 	if a.Status == http.StatusServiceUnavailable {
 		if wait, known := c.route.retryAfter(); known {
-			a.Headers = append(a.Headers, Header{"Retry-After", strconv.Itoa(int((wait + time.Second - 1) / time.Second))})
+			a.Headers = append(a.Headers, Header{"Retry-After", c.guard.inSeconds(wait)})
 		}
 	}
 	if c.kind != GRPC {
 		a.Headers = append(a.Headers, Header{"Content-Type", "text/plain"})
 	}
 	return a
+}
+
+// inSeconds rounds up, so that a caller who waits that long is not too early.
+func (g *Guard) inSeconds(wait time.Duration) string {
+	if seconds := int64((wait + time.Second - 1) / time.Second); seconds != g.waitSeconds {
+		g.waitSeconds, g.waitText = seconds, strconv.FormatInt(seconds, 10)
+	}
+	return g.waitText
 }
 
 func (c *Call) explanation(reason Reason) []byte {

@@ -37,7 +37,7 @@ func (c *Call) attempt() bool {
 func (c *Call) sendElsewhere() {
 	upstream, e := c.binding.choose(c.endpoint)
 	if c.endpoint = e; e != nil {
-		c.ejections, e.named = e.ejections, e == c.binding.named
+		c.ejections, e.named, e.usedUntil = e.ejections, e == c.binding.named, c.now()+siblingMemory
 	}
 	if c.binding.originates() && !c.encrypted {
 		upstream = c.binding.secured(upstream)

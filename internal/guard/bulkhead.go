@@ -38,6 +38,8 @@ func (c *Call) occupy() {
 	c.occupying = true
 	if !c.attempt() {
 		c.reject(ReasonOpen)
+	} else if c.rules.GetRetry() != nil { // rejected calls earn nothing: they would fund a storm of retries on closing
+		c.route.traffic.budget.earn(c.now())
 	}
 }
 

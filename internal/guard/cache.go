@@ -12,7 +12,7 @@ const (
 	// MaxCachedBody bounds one answer's body.
 	MaxCachedBody = 1 << 20
 
-	entryOverhead  = 320
+	entryOverhead  = 640 // the entry, its list element, and its share of a map that never shrinks
 	headerOverhead = 32
 )
 

@@ -106,8 +106,16 @@ func directives(headers Headers, name string) map[string]struct{} {
 	return set
 }
 
+// mayFit rules out the answers that would push others out of the cache only to be dropped.
+func mayFit(headers Headers) bool {
+	kind, _ := headerValue(headers, "Content-Type")
+	length, _ := headerValue(headers, "Content-Length")
+	size, _ := strconv.ParseUint(length, 10, 64)
+	return size <= MaxCachedBody && !strings.HasPrefix(kind, eventStream)
+}
+
 func (p *pendingEntry) begin(status int, headers Headers) {
-	if !p.storable || status != http.StatusOK {
+	if !p.storable || status != http.StatusOK || !mayFit(headers) {
 		return
 	}
 	control, vary := directives(headers, "Cache-Control"), directives(headers, "Vary")
@@ -129,7 +137,8 @@ func (p *pendingEntry) begin(status int, headers Headers) {
 			p.selector.names = append(p.selector.names, "accept-encoding")
 		}
 		if strings.EqualFold(name, "Age") {
-			p.answer.age, _ = strconv.Atoi(value)
+			age, _ := strconv.ParseUint(value, 10, 31) // 0 if malformed, and capped
+			p.answer.age = int(age)
 		} else if endToEnd(name) {
 			p.answer.headers = append(p.answer.headers, Header{strings.Clone(name), strings.Clone(value)})
 		}

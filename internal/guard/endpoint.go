@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 	"time"
@@ -10,7 +11,7 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
-// siblingMemory is how long a success shows that the app itself also calls an endpoint.
+// siblingMemory is how long a call shows that the app itself uses an endpoint.
 const siblingMemory = time.Minute
 
 type endpoint struct {
@@ -20,9 +21,9 @@ type endpoint struct {
 	upstreams [2]Upstream // with IPv4 first, and with IPv6 first
 	ready     bool
 
-	streak      int
-	named       bool // the app chose it for its latest call
-	provenUntil time.Duration
+	streak    int
+	named     bool // the app chose it for its latest call
+	usedUntil time.Duration
 
 	ejectedBy *policy // nil unless ejected
 	ejections int     // in all; a call that began before the latest one does not count
@@ -41,12 +42,14 @@ func (g *Guard) setEndpoints(p *port, configs []*wire.Endpoint) {
 		old[e.address()] = e
 	}
 	p.endpoints, p.ready = nil, nil
+	seen := make(map[netip.AddrPort]bool, len(configs))
 	for _, config := range configs {
 		addrs := withPort(parseAddrs(config.GetIps()), portNumber(config.GetPort()))
-		if len(addrs) == 0 {
+		slices.SortFunc(addrs, netip.AddrPort.Compare)
+		if len(addrs) == 0 || seen[addrs[0]] {
 			continue
 		}
-		slices.SortFunc(addrs, netip.AddrPort.Compare)
+		seen[addrs[0]] = true
 		e := old[addrs[0]]
 		if e == nil || e.name != config.GetName() { // a new pod may take over an address
 			g.sources++
@@ -68,7 +71,20 @@ func (g *Guard) setEndpoints(p *port, configs []*wire.Endpoint) {
 		e.readmit()
 		delete(g.endpoints, e.source)
 	}
-	p.trimEjections(g.policies[p.policyKey])
+	if policy := g.policies[p.policyKey]; policy != nil {
+		policy.trimEjections()
+	}
+}
+
+// endpoints yields those of every port that the policy governs.
+func (p *policy) endpoints() iter.Seq[*endpoint] {
+	return func(yield func(*endpoint) bool) {
+		for _, e := range p.guard.endpoints {
+			if e.port.policyKey == p.config.GetKey() && !yield(e) {
+				return
+			}
+		}
+	}
 }
 
 // next takes usable endpoints in turn. It returns avoid only if there is no other.
@@ -96,12 +112,10 @@ func (p *port) ejectionRoom(policy *policy) int {
 	return room
 }
 
-func (p *port) trimEjections(policy *policy) {
-	if policy == nil {
-		return
-	}
-	for _, e := range slices.Clone(policy.ejected) { // the longest gone return first
-		if e.port == p && e.ready && p.ejectionRoom(policy) < 0 {
+// trimEjections brings endpoints back when a change has left more of them ejected than the rules allow.
+func (p *policy) trimEjections() {
+	for _, e := range slices.Clone(p.ejected) { // the longest gone return first
+		if e.ready && e.port.ejectionRoom(p) < 0 {
 			e.readmit()
 		}
 	}
@@ -110,11 +124,11 @@ func (p *port) trimEjections(policy *policy) {
 // eject takes an endpoint out of use, and its results out of every breaker, if the rules allow.
 func (p *policy) eject(e *endpoint) bool {
 	now := p.guard.clock.Now()
-	if !e.usable() || e.port.ejectionRoom(p) <= 0 || p.override != wire.Override_STATE_UNSPECIFIED {
+	if !e.usable() || e.port.ejectionRoom(p) <= 0 {
 		return false
 	}
-	// Calls that name a pod cannot be sent elsewhere. If it is the one pod that the app uses, the breaker must open.
-	if e.named && !slices.ContainsFunc(e.port.ready, func(o *endpoint) bool { return o != e && now < o.provenUntil }) {
+	// Calls that name a pod cannot be sent elsewhere. If it is the last pod that the app uses, the breaker must open.
+	if e.named && !slices.ContainsFunc(e.port.ready, func(o *endpoint) bool { return o != e && o.usable() && now < o.usedUntil }) {
 		return false
 	}
 	backoff := breakerConfig(p.config.GetRules().GetBreaker()).Backoff
@@ -145,10 +159,11 @@ func (e *endpoint) readmit() {
 	p.notify()
 }
 
-func (p *policy) readmitAll() {
-	for len(p.ejected) > 0 {
-		p.ejected[0].trips = 0
-		p.ejected[0].readmit()
+// pardon gives every endpoint a clean record.
+func (p *policy) pardon() {
+	for e := range p.endpoints() {
+		e.streak, e.trips = 0, 0
+		e.readmit()
 	}
 }
 
@@ -160,7 +175,7 @@ func (c *Call) blame(outcome breaker.Outcome) breaker.Outcome {
 	case c.endpointEjected():
 		return breaker.Ignored
 	case outcome == breaker.Success:
-		e.streak, e.provenUntil = 0, c.now()+siblingMemory
+		e.streak = 0
 	case c.ticket.Probe():
 		c.binding.current = nil // so that one bad pod does not answer every probe
 	case c.route.breaker.Honors(&c.ticket) && !c.route.off():

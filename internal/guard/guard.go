@@ -26,7 +26,11 @@ type Guard struct {
 	version   uint64 // grows whenever a Link might match differently
 	connected bool
 	cache     cache
-	answer    Answer // reused, so that a rejection allocates nothing
+
+	// These are reused, so that a rejection allocates nothing.
+	answer      Answer
+	waitSeconds int64
+	waitText    string
 
 	changed, active chan struct{}
 	signalled       bool // active has been told since the last Report

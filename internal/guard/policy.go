@@ -14,11 +14,12 @@ import (
 
 // policy is the live state of one policy. It outlasts edits.
 type policy struct {
-	guard  *Guard
-	config *wire.Policy
-	routes []*route // in matching order; the last one takes what is left
-	tls    *tls.Config
-	texts  [reasons][]byte // the bodies of default answers, made on demand
+	guard   *Guard
+	config  *wire.Policy
+	removed bool
+	routes  []*route // in matching order; the last one takes what is left
+	tls     *tls.Config
+	texts   [reasons][]byte // the bodies of default answers, made on demand
 
 	override      wire.Override_State // the one in force now
 	overrideTimer clock.Timer
@@ -49,6 +50,7 @@ func (g *Guard) setPolicy(config *wire.Policy) {
 		p.reset()
 	}
 	p.applyOverride()
+	p.trimEjections()
 }
 
 func (g *Guard) removePolicy(key string) {
@@ -57,8 +59,9 @@ func (g *Guard) removePolicy(key string) {
 		return
 	}
 	delete(g.policies, key)
+	p.removed = true
 	g.clock.Stop(&p.overrideTimer)
-	p.readmitAll()
+	p.pardon()
 	for _, r := range p.routes {
 		r.retire()
 	}
@@ -98,7 +101,7 @@ func (p *policy) route(req *Request) *route {
 }
 
 func (p *policy) reset() {
-	p.readmitAll()
+	p.pardon()
 	for _, r := range p.routes {
 		r.breaker.Reset(p.guard.clock.Now())
 	}
@@ -125,6 +128,9 @@ func (p *policy) applyOverride() {
 		r.applyOverride(was, want)
 	}
 	if was != want {
+		if p.bypassed() {
+			p.pardon()
+		}
 		p.guard.invalidate()
 		p.notify()
 	}

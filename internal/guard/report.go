@@ -93,4 +93,4 @@ func (r *route) report() *wire.BreakerReport {
 	return report
 }
 
-func count32(n int) uint32 { return uint32(max(0, min(n, math.MaxUint32))) } //nolint:gosec // It is clamped.
+func count32(n int) uint32 { return uint32(max(0, min(n, math.MaxUint32))) }

@@ -17,10 +17,6 @@ const (
 
 func (c *Call) planRetries(req *Request) {
 	retry, fallback := c.rules.GetRetry(), c.rules.GetFallback()
-	if retry != nil {
-		c.route.traffic.budget.earn(c.now())
-		c.startRetryClock()
-	}
 	if retry.GetMaxAttempts() < 2 && (fallback.GetService() == nil || !fallback.GetOnFailure()) {
 		return
 	}
@@ -38,7 +34,7 @@ func (c *Call) planRetries(req *Request) {
 
 // startRetryClock runs again while the first attempt uploads, so that a long upload does not use up the deadline.
 func (c *Call) startRetryClock() {
-	if limit := time.Duration(c.rules.GetRetry().GetDeadline()); limit > 0 && !c.passive {
+	if limit := time.Duration(c.rules.GetRetry().GetDeadline()); limit > 0 {
 		c.retryBy = c.now() + limit
 	}
 }

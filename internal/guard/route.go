@@ -18,7 +18,7 @@ type route struct {
 	prefix  string
 	methods []string
 	rules   *wire.Rules
-	retired bool
+	retired bool // an edit has dropped it, and it only sees its last calls out
 
 	breaker *breaker.Breaker
 	timer   clock.Timer // moves the breaker to HalfOpen without traffic
@@ -99,8 +99,8 @@ func (r *route) applyOverride(was, want wire.Override_State) {
 	}
 }
 
-// off reports whether the route no longer governs calls.
-func (r *route) off() bool { return r.retired || r.policy.bypassed() }
+// off reports whether the route's policy no longer governs calls.
+func (r *route) off() bool { return r.policy.removed || r.policy.bypassed() }
 
 func (r *route) retire() {
 	r.retired = true
@@ -129,10 +129,8 @@ func (r *route) Changed(to breaker.State) {
 	if r.traffic != nil {
 		r.traffic.stats.Trips++
 	}
-	for _, e := range r.policy.guard.endpoints {
-		if e.port.policyKey == r.policy.config.GetKey() {
-			e.streak = 0
-		}
+	for e := range r.policy.endpoints() {
+		e.streak = 0
 	}
 	// The breaker is in mid-step, so the rest waits for a timer.
 	r.policy.guard.clock.Start(&r.timer, r.now(), r)

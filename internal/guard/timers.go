@@ -12,6 +12,7 @@ import (
 func (c *Call) planTimeouts(req *Request) {
 	timeouts := c.rules.GetTimeouts()
 	c.timeout, c.deadline, c.retryBy = time.Duration(timeouts.GetResponse()), clock.Never, clock.Never
+	c.startRetryClock()
 	switch {
 	case c.kind == TCP:
 		c.timeout = 0
@@ -74,7 +75,7 @@ func (c *Call) probePatience() time.Duration {
 // startWaiting starts the clocks for slowness and abandonment.
 func (c *Call) startWaiting() {
 	c.waitingSince = c.now()
-	if limit := time.Duration(c.rules.GetBreaker().GetSlowLongerThan()); limit > 0 && c.counting {
+	if limit := time.Duration(c.rules.GetBreaker().GetSlowLongerThan()); limit > 0 && c.counting && !c.ticket.Slow() {
 		c.slowAt = c.now() + limit + 1
 	}
 }
@@ -127,6 +128,7 @@ func (c *Call) expire() {
 		c.settle()
 		c.setPhase(relaying, clock.Never)
 	case c.passive:
+		c.observeLatency()
 		c.outcome = breaker.Failure
 		c.settle()
 		c.setPhase(relaying, clock.Never)
