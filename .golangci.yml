@@ -67,7 +67,7 @@ linters:
           deny:
             - {pkg: github.com/fusebox-dev/fusebox/internal, desc: other projects import the API types}
         wire:
-          files: ["**/internal/wire/**", "!$test"]
+          files: ["**/internal/wire/*.go", "!$test"]
           deny:
             - {pkg: github.com/fusebox-dev/fusebox/internal, desc: both ends of the stream import wire}
         breaker:

@@ -39,7 +39,7 @@ func (s *Socket) Connected() (bool, error) {
 	}
 	if s.events&failed != 0 {
 		code, _ := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_ERROR)
-		errno := unix.Errno(code) //nolint:gosec // An errno is small and positive.
+		errno := unix.Errno(code)
 		if errno != unix.ECONNRESET && errno != unix.EPIPE && errno != 0 {
 			return false, os.NewSyscallError("connect", errno)
 		}
@@ -75,7 +75,7 @@ func (l *Loop) Pipe(task *Task) (*Socket, *os.File, error) {
 		return nil, nil, err
 	}
 	s.events = canWrite
-	return s, os.NewFile(uintptr(fds[1]), "pipe"), nil //nolint:gosec // Descriptors are not negative.
+	return s, os.NewFile(uintptr(fds[1]), "pipe"), nil
 }
 
 // tcpSocket sets keep-alive, since the app's own setting reaches no further than the sidecar.

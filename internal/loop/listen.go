@@ -66,9 +66,9 @@ func localPort(fd int) uint16 {
 	sa, _ := unix.Getsockname(fd)
 	switch sa := sa.(type) {
 	case *unix.SockaddrInet4:
-		return uint16(sa.Port) //nolint:gosec // A port fits.
+		return uint16(sa.Port)
 	case *unix.SockaddrInet6:
-		return uint16(sa.Port) //nolint:gosec // A port fits.
+		return uint16(sa.Port)
 	}
 	return 0
 }

@@ -97,7 +97,7 @@ func (s *Socket) Fill() bool {
 func (s *Socket) move(size int) {
 	old, in := s.buf, s.In()
 	if cap(old) >= size && cap(old) <= 4*size {
-		s.buf, s.head = append(old[:0], in...), 0
+		s.buf, s.head = old[:copy(old, in)], 0
 		return
 	}
 	s.buf, s.head = append(s.loop.buffers.get(size), in...), 0

@@ -33,7 +33,7 @@ func newPoller() (*poller, error) {
 func (p *poller) add(fd int) error { return p.watch(fd, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP) }
 
 func (p *poller) watch(fd int, what uint32) error {
-	event := unix.EpollEvent{Events: what | unix.EPOLLET, Fd: int32(fd)} //nolint:gosec // Descriptors are C ints.
+	event := unix.EpollEvent{Events: what | unix.EPOLLET, Fd: int32(fd)}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event))
 }
 
@@ -80,7 +80,6 @@ func newSocket(family int) (int, error) {
 
 // The calls below never block, so they go past the Go scheduler.
 
-//nolint:gosec // System calls take and give machine words.
 func accept(listener int) (int, error) {
 	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 {
@@ -89,13 +88,13 @@ func accept(listener int) (int, error) {
 	return int(fd), nil
 }
 
-//nolint:gosec // System calls take and give machine words.
+//nolint:gosec // The kernel is done with the pointer when the call returns.
 func receive(fd int, p []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
 	return int(n), errno
 }
 
-//nolint:gosec // System calls take and give machine words.
+//nolint:gosec // The kernel is done with the pointer when the call returns.
 func transmit(fd int, p []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
@@ -103,11 +102,10 @@ func transmit(fd int, p []byte) (int, unix.Errno) {
 
 // setOption is for tuning, so a kernel that lacks the option is no error.
 //
-//nolint:gosec // System calls take and give machine words.
+//nolint:gosec // The kernel is done with the pointer when the call returns.
 func setOption(fd, level, name, value int) {
 	v := int32(value)
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&v)), 4, 0)
 }
 
-//nolint:gosec // System calls take and give machine words.
 func closeSocket(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
 func TestProxyModeRewritesJustTheTarget(t *testing.T) {
@@ -46,7 +44,7 @@ func TestProxyModeKeepsAConnectionToEachHost(t *testing.T) {
 		call("payments", r.backend)
 		call("localhost", other)
 	}
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 	for _, host := range []string{"payments", "127.0.0.1", "localhost"} { // by name, by address, by resolved address
 		client.send(absolute(host, r.backend))
 		client.expectAnswer(rejected)

@@ -63,7 +63,8 @@ type attempt struct {
 
 // Pump implements loop.Handler.
 func (s *h1) Pump() {
-	for !s.closed && s.stage != handedOver && s.step() {
+	for more := true; more && !s.closed && s.stage != handedOver; {
+		more = s.step()
 	}
 	if s.closed && s.forward != nil {
 		s.forward.close()

@@ -194,8 +194,9 @@ func (s *h1) render(answer *guard.Answer, keep bool) {
 	} else if s.request.Old {
 		b = append(b, "Connection: keep-alive\r\n"...)
 	}
-	s.proxy.scratch = append(b, "\r\n"...)
-	s.client.Queue(s.proxy.scratch)
+	b = append(b, "\r\n"...)
+	s.proxy.scratch = b
+	s.client.Queue(b)
 	if hasBody && !s.isHead {
 		s.client.Queue(answer.Body)
 	}

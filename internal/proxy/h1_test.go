@@ -46,7 +46,7 @@ func TestOpensAtCallTwentyAndTheBackendHearsNoMore(t *testing.T) {
 func TestRejectionKeepsTheConnectionInStep(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 	r.expectHTTP()
 	client := r.dial()
 	client.send(halfAnUpload)
@@ -69,7 +69,7 @@ func TestRejectionKeepsTheConnectionInStep(t *testing.T) {
 func TestRejectedUploaderStillGetsItsAnswer(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 	r.expectHTTP()
 	client := r.dial()
 	client.send(withBody("POST / HTTP/1.1", 20<<20)) // as clients do that read only once they have written everything
@@ -80,7 +80,7 @@ func TestPolicyReachesAnOpenConnectionAndLeavesIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	client, server := r.exchange(get, ok)
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 	client.send(get)
 	client.expectAnswer(rejected)
 	r.Apply(&wire.Update{Replace: true})
@@ -298,7 +298,7 @@ func TestRetry(t *testing.T) {
 		client, server := r.exchange(get, "")
 		server.send(failure)
 		r.expectOutcomes(0, 1, 0)
-		r.force(wire.Override_STATE_OPEN)
+		r.forceOpen()
 		client.expect(failure)
 	})
 }
@@ -318,7 +318,7 @@ func TestFallbacksInOrder(t *testing.T) {
 	})
 	const alice, bob = "GET / HTTP/1.1\r\nX-User: alice\r\n\r\n", "GET / HTTP/1.1\r\nX-User: bob\r\n\r\n"
 	client, _ := r.exchange(alice, chunkedOK+"2\r\nal\r\n3\r\nice\r\n0\r\n\r\n")
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 
 	client.send(alice)
 	if header, body := client.expectAnswer(answer{200, "open", "false", "cache"}); body != "alice" || header.Get("Age") == "" {

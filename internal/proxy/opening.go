@@ -93,7 +93,7 @@ func (t *tunnel) awaitMore(o guard.Outlook) {
 }
 
 func (t *tunnel) awaitFirstWord(o guard.Outlook) {
-	if t.up != nil && t.up.poll() && len(t.up.sock.Peek()) > 0 {
+	if t.serverSpeaksFirst() {
 		t.settle("", nil)
 		if t.up == nil || !looksLikeAnswer(t.up.sock.In()) {
 			t.link.Saw(wire.Protocol_PROTOCOL_TCP)
@@ -122,6 +122,15 @@ func (t *tunnel) awaitFirstWord(o guard.Outlook) {
 		}
 		t.startWait(sniffWait)
 	}
+}
+
+// serverSpeaksFirst does not count the greeting of an HTTP/2 server, which no client waits for.
+func (t *tunnel) serverSpeaksFirst() bool {
+	if t.up == nil || !t.up.poll() {
+		return false
+	}
+	greeting := t.up.sock.Peek()
+	return len(greeting) > 0 && (!looksLikeSettings(greeting) || t.up.sock.PeerClosed())
 }
 
 // scout dials for a silent client of a port that was last seen to speak HTTP, in case its server now speaks first.

@@ -63,8 +63,8 @@ func guarded(t *testing.T, edit func(*wire.Rules)) *rig {
 
 func (r *rig) apply() { r.Apply(proto.CloneOf(wiretest.Update(r.policy, r.service))) }
 
-func (r *rig) force(state wire.Override_State) {
-	r.policy.Override = &wire.Override{State: state}
+func (r *rig) forceOpen() {
+	r.policy.Override = &wire.Override{State: wire.Override_STATE_OPEN}
 	r.apply()
 }
 

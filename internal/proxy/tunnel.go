@@ -56,7 +56,8 @@ func (t *tunnel) stop() {
 
 // Pump implements loop.Handler.
 func (t *tunnel) Pump() {
-	for !t.closed && (t.stage == relaying || t.open()) && t.step() {
+	for more := true; more && !t.closed; {
+		more = (t.stage == relaying || t.open()) && t.step()
 	}
 }
 

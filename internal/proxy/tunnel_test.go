@@ -133,7 +133,7 @@ func TestConnectionsAreCalls(t *testing.T) {
 func TestOpenBreakerOnAnUnknownPort(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.force(wire.Override_STATE_OPEN)
+	r.forceOpen()
 	r.dial().expectReset()
 	sidecartest.Eventually(t, "an HTTP client is answered in HTTP", func() bool { // it must speak within 100 ms
 		client := r.dial()

@@ -22,6 +22,8 @@ var (
 	ErrBoth       = errors.New("both Content-Length and Transfer-Encoding are present")
 )
 
+const versionPrefix = "HTTP/1."
+
 // Head is a parsed request or response head. Its strings point into the bytes that were parsed.
 type Head struct {
 	Size int // in bytes, up to the body
@@ -77,7 +79,8 @@ func (h *Head) ParseResponse(p []byte, bodiless bool) error {
 	text := view(p)
 	line, rest, ok := firstLine(text)
 	if !ok {
-		if line = strings.TrimLeft(text, "\r\n"); !strings.HasPrefix("HTTP/1.", line[:min(len(line), len("HTTP/1."))]) {
+		line = strings.TrimLeft(text, "\r\n")
+		if n := min(len(line), len(versionPrefix)); line[:n] != versionPrefix[:n] {
 			return ErrStartLine
 		}
 		return ErrIncomplete
@@ -154,7 +157,7 @@ func firstLine(text string) (line, rest string, ok bool) {
 
 func (h *Head) version(text string) bool {
 	h.Old = text == "HTTP/1.0"
-	return len(text) == len("HTTP/1.1") && text[:7] == "HTTP/1." && isDigit(text[7])
+	return len(text) == len("HTTP/1.1") && strings.HasPrefix(text, versionPrefix) && isDigit(text[len(versionPrefix)])
 }
 
 func (h *Head) requestLine(line string) bool {
