@@ -118,7 +118,7 @@ func echo(_ any, stream grpc.ServerStream) error {
 }
 
 // grpcServer answers each unary call with a head, one message and trailers, at a fraction of a library's cost.
-// It sends too little to fill a stream's window, and its peers open the connection's as they read.
+// It ignores its peers' windows: an answer cannot fill a stream's, and they keep the connection's open.
 type grpcServer struct {
 	framer   *http2.Framer
 	encoder  *hpack.Encoder

@@ -13,12 +13,13 @@ const breakerRow = "breaker"
 const (
 	failsafe  = "failsafe-go"
 	gobreaker = "gobreaker"
+	unlocked  = "fusebox-unlocked"
 )
 
 func measureBreaker(ctx context.Context, l *lab, r *row, _ []*proxy) ([]line, error) {
 	names := []string{fusebox, failsafe, gobreaker}
 	lines := []line{
-		{title: r.title + ", 1 thread", unit: "ns", names: names, targets: r.targets},
+		{title: r.title + ", 1 thread", unit: "ns", names: append(names, unlocked), targets: r.targets},
 		{title: r.title + ", 2 threads", unit: "ns", names: names, targets: r.targets},
 		{title: r.title + ": allocations a call", names: names[:1], targets: []target{{limit: 0}}},
 	}
@@ -28,8 +29,8 @@ func measureBreaker(ctx context.Context, l *lab, r *row, _ []*proxy) ([]line, er
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range names {
-			for i, threads := range []string{"", "-2"} {
+		for i, threads := range []string{"", "-2"} {
+			for _, name := range lines[i].names {
 				found, err := numbers(fmt.Sprintf(`/%s%s\s+\d+\s+(\S+) ns/op.*\s(\d+) allocs/op`, name, threads), report)
 				if err != nil {
 					return nil, err

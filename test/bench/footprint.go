@@ -19,7 +19,7 @@ const (
 func measureFootprint(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]line, error) {
 	var (
 		// One millicore is the least that Kubernetes can show or request.
-		idleCPU       = newLine("CPU, idle", "millicores", proxies, target{limit: 1})
+		idleCPU       = newLine("CPU, idle", "mCPU", proxies, target{limit: 1})
 		idleMemory    = newLine("Resident memory, idle", "MiB", proxies, r.targets...)
 		loadedMemory  = newLine("Resident memory, after load on 64 connections", "MiB", proxies, r.targets...)
 		perConnection = newLine("Resident memory for each of 5,000 idle connections", "KiB", proxies, target{limit: 16})
@@ -38,10 +38,7 @@ func measureFootprint(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]
 		perConnection.add(p.name, (crowded-atRest)/idleConnections)
 		return errors.Join(errRest, errLoad, errLoaded, errCrowded)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return []line{idleMemory, loadedMemory, perConnection, idleCPU}, nil
+	return []line{idleMemory, loadedMemory, perConnection, idleCPU}, err
 }
 
 func watchIdle(ctx context.Context, proxies []*proxy, result *line) (err error) {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/pem"
@@ -99,13 +100,17 @@ func twoCores() (cores []string, err error) {
 	return cores, nil
 }
 
-func build(ctx context.Context, o options, dir string) error {
-	strip := "-ldflags=-s -w" // as in the image
-	if o.hold {
-		strip = "-ldflags=" // a profiler needs the symbols
+func build(ctx context.Context, o options, dir string) (err error) {
+	if o.sidecar == "" {
+		strip := "-ldflags=-s -w" // as in the image
+		if o.hold {
+			strip = "-ldflags=" // a profiler needs the symbols
+		}
+		if _, err := output(ctx, "env", "CGO_ENABLED=0", "go", "build", strip, "-o", dir, "./cmd/sidecar"); err != nil {
+			return fmt.Errorf("building the sidecar: %w", err)
+		}
 	}
-	_, err := output(ctx, "env", "CGO_ENABLED=0", "go", "build", strip, "-o", dir, "./cmd/sidecar")
-	if err == nil && slices.ContainsFunc(o.rows, func(r row) bool { return r.name == breakerRow }) {
+	if slices.ContainsFunc(o.rows, func(r row) bool { return r.name == breakerRow }) {
 		_, err = output(ctx, "go", "-C", "test/bench/breaker", "test", "-c", "-o", dir)
 	}
 	return err
@@ -115,6 +120,7 @@ func build(ctx context.Context, o options, dir string) error {
 func openLab(ctx context.Context, o options) (l *lab, err error) {
 	l = &lab{options: o, dir: os.Getenv(dirVariable), lastPort: 5000}
 	l.proxyCore, l.loadCore, _ = strings.Cut(os.Getenv(coresVariable), ",")
+	l.sidecar = cmp.Or(l.sidecar, l.path("sidecar"))
 	if err := raiseFileLimit(); err != nil {
 		return nil, err
 	}
@@ -165,6 +171,6 @@ func (l *lab) freePort() int {
 
 // steer makes the sidecar's own capture rules lead to a port, so that every proxy is reached by the same path.
 func (l *lab) steer(ctx context.Context, port int) error {
-	_, err := output(ctx, l.path("sidecar"), "capture", "--proxy-uid=47500", "--proxy-port="+strconv.Itoa(port))
+	_, err := output(ctx, l.sidecar, "capture", "--proxy-uid=47500", "--proxy-port="+strconv.Itoa(port))
 	return err
 }

@@ -27,6 +27,7 @@ type options struct {
 	rounds   int
 	duration time.Duration
 	hold     bool
+	sidecar  string
 	baseline string
 	write    string
 }
@@ -56,6 +57,7 @@ func parseFlags() options {
 	flag.IntVar(&o.rounds, "rounds", 5, "turns that each proxy gets in a row")
 	flag.DurationVar(&o.duration, "duration", 800*time.Millisecond, "length of a turn")
 	flag.BoolVar(&o.hold, "hold", false, "keep the first row's load on its first proxy until interrupted, and print the pid for a profiler")
+	flag.StringVar(&o.sidecar, "sidecar", "", "`path` of the sidecar to measure (default: build it from this tree)")
 	flag.StringVar(&o.baseline, "baseline", "", "`path` of another build of the sidecar, to run as one more proxy")
 	flag.StringVar(&o.write, "write", "", "`path` of a Markdown page whose table the results replace")
 	flag.Parse()
@@ -111,6 +113,7 @@ func run(o options) error {
 		if err != nil {
 			log.Printf("bench: row %s failed: %v", r.name, err)
 			failed++
+			continue
 		}
 		for _, line := range lines {
 			text := line.markdown(r.name)

@@ -14,7 +14,7 @@ const (
 	warmUp = 300 * time.Millisecond
 	// allocationLimit leaves room for what a turn allocates however many requests it has: its connections, and the
 	// reports to the manager.
-	allocationLimit = 0.05
+	allocationLimit = 0.01
 )
 
 // contenders returns the row's proxies that the flags select.
@@ -66,7 +66,7 @@ func (r *row) hold(ctx context.Context, l *lab) error {
 	for {
 		c, err := p.turn(ctx, l, 5*time.Second)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being interrupted is how it ends
+			return nil // being interrupted is how it ends
 		}
 		if err != nil {
 			return err
@@ -93,8 +93,6 @@ func (l *lab) inTurns(ctx context.Context, proxies []*proxy, rounds int, turn fu
 }
 
 func measureCPU(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]line, error) {
-	cpu := newLine(r.title, "µs", proxies, r.targets...)
-	allocations := newLine(r.title+": allocations a request", "", proxies[:1], target{limit: allocationLimit})
 	err := l.inTurns(ctx, proxies, 1, func(p *proxy) error {
 		_, err := p.turn(ctx, l, warmUp)
 		return err
@@ -102,20 +100,28 @@ func measureCPU(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]line, 
 	if err != nil {
 		return nil, err
 	}
+	cpu := newLine(r.title, "µs", proxies, r.targets...)
 	err = l.inTurns(ctx, proxies, l.rounds, func(p *proxy) error {
 		c, err := p.turn(ctx, l, l.duration)
 		cpu.add(p.name, c.microseconds)
+		return err
+	})
+	return []line{cpu}, err
+}
+
+// measureCPUAndAllocations counts allocations in one long turn, in which those for connections weigh little.
+func measureCPUAndAllocations(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]line, error) {
+	lines, err := measureCPU(ctx, l, r, proxies)
+	if err != nil || proxies[0].admin == "" {
+		return lines, err
+	}
+	allocations := newLine(r.title+": allocations a request", "", proxies[:1], target{limit: allocationLimit})
+	err = l.inTurns(ctx, proxies[:1], 1, func(p *proxy) error {
+		c, err := p.turn(ctx, l, time.Duration(l.rounds)*l.duration)
 		allocations.add(p.name, c.allocations)
 		return err
 	})
-	switch {
-	case err != nil:
-		return nil, err
-	case r.noAllocation && proxies[0].admin != "":
-		return []line{cpu, allocations}, nil
-	default:
-		return []line{cpu}, nil
-	}
+	return append(lines, allocations), err
 }
 
 // cost is for one request.
@@ -173,10 +179,7 @@ func measureLatency(ctx context.Context, l *lab, r *row, proxies []*proxy) ([]li
 		p99.add(p.name, quantile(times, 0.99)-quantile(direct, 0.99))
 		return p.counted(after.calls-before.calls, float64(len(times)))
 	})
-	if err != nil {
-		return nil, err
-	}
-	return []line{p50, p99}, nil
+	return []line{p50, p99}, err
 }
 
 func roundTrips(ctx context.Context, l *lab, address string) (times []float64, err error) {

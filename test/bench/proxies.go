@@ -130,6 +130,7 @@ func (l *lab) nginx(config string) []string {
 func startTraefik(_ context.Context, l *lab, p *proxy) ([]string, error) {
 	config, err := l.renderPeer("traefik.yaml", p)
 	argv := []string{
+		"env", "-i", // or it would look for config in the user's home
 		traefikProgram, "--entryPoints.web.address=" + p.listen(), "--providers.file.filename=" + config,
 		"--providers.file.watch=false", "--global.checkNewVersion=false", "--log.level=ERROR",
 	}

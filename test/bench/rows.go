@@ -32,10 +32,7 @@ type row struct {
 	protocol  protocol
 	proxyMode bool
 	// policy is YAML for the spec's fields that differ from the defaults.
-	policy   string
-	rejected bool
-	// noAllocation makes the sidecar's allocations a target.
-	noAllocation bool
+	policy string
 }
 
 var small = http1{connections: 64, requests: []string{get("/small")}, want: smallBody}
@@ -62,7 +59,7 @@ func targetRows() []row {
 	churn.proxies = append(churn.proxies, haproxyPooled)
 	return []row{
 		{
-			name: "h1", title: "HTTP/1, small", backend: nginxHTTP1, load: small, noAllocation: true,
+			name: "h1", title: "HTTP/1, small", backend: nginxHTTP1, load: small, measure: measureCPUAndAllocations,
 			proxies: []string{fusebox, haproxy, nginx, traefik, traefikFast},
 			targets: []target{atMost(0.87, haproxy, nginx), atMost(0.25, traefik, traefikFast)},
 		},
@@ -72,8 +69,7 @@ func targetRows() []row {
 		},
 		{
 			name: "open", title: "A rejection while Open", backend: nginxHTTP1, load: http1{connections: 64, requests: small.requests, rejected: true},
-			policy: "backoff: {initial: 1h}", rejected: true,
-			proxies: []string{fusebox, traefik}, targets: []target{atMost(0.25, traefik)},
+			policy: "backoff: {initial: 1h}", proxies: []string{fusebox, traefik}, targets: []target{atMost(0.25, traefik)},
 		},
 		besideHAProxy("h2-1", "HTTP/2, 1 stream a connection", nginxHTTP2, protocolHTTP2, h2load{connections: 64, streams: 1}),
 		besideHAProxy("h2-16", "HTTP/2, 16 streams a connection", nginxHTTP2, protocolHTTP2, h2load{connections: 16, streams: 16}),
@@ -104,10 +100,11 @@ func targetRows() []row {
 
 // untunedRows show whether the figures hold on traffic that is less tidy.
 func untunedRows() []row {
-	proxyMode := besideHAProxy("proxy-env", "HTTP/1 in proxy-env mode", nginxHTTP1, protocolHTTP1, small.sending(get(fmt.Sprintf("http://%s:%d/small", serviceName, int(nginxHTTP1)))))
+	absoluteForm := fmt.Sprintf("GET http://%s:%d/small HTTP/1.1\r\nHost: %[1]s:%[2]d\r\n\r\n", serviceName, int(nginxHTTP1))
+	proxyMode := besideHAProxy("proxy-env", "HTTP/1 in proxy-env mode", nginxHTTP1, protocolHTTP1, small.sending(absoluteForm))
 	proxyMode.proxyMode = true
-	overTLS := small
-	overTLS.tls = true
+	// Few connections, so that handshakes are a small part of a turn.
+	overTLS := http1{connections: 16, requests: small.requests, want: smallBody, tls: true}
 	return []row{
 		proxyMode,
 		besideHAProxy("browser", "A browser's headers", nginxHTTP1, protocolHTTP1, small.sending(browserRequests()...)),

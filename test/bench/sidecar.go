@@ -56,7 +56,7 @@ func startSidecar(ctx context.Context, l *lab, p *proxy) ([]string, error) {
 		_ = h.Serve(ctx, listener, func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &l.certificate, nil })
 	}()
 
-	program, mode := l.path("sidecar"), "nftables"
+	program, mode := l.sidecar, "nftables"
 	if p.name == baseline {
 		program = l.baseline
 	}
@@ -186,7 +186,7 @@ func (p *proxy) counters(ctx context.Context) (counters, error) {
 	}
 	policy := fmt.Sprintf(`policy=%q,policy_namespace=%q`, serviceName, namespace)
 	series := fmt.Sprintf(`fusebox_calls_total{outcome="success",%s,route=%q}`, policy, route)
-	if p.row.rejected {
+	if load, ok := p.row.load.(http1); ok && load.rejected {
 		series = fmt.Sprintf(`fusebox_rejections_total{%s,reason="open",route=%q}`, policy, route)
 	}
 	found, err := numbers(`(?s)\n`+series+` (\S+).*\ngo_memstats_mallocs_total (\S+)`, text)

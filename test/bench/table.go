@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"runtime"
@@ -72,7 +73,7 @@ func (l *line) markdown(row string) string {
 	for _, t := range l.targets {
 		ratio, goal, met := l.judge(t)
 		fmt.Fprintf(&text, "| %s | %s | %s | %s |\n", cells, ratio, goal, met)
-		cells = " | | |"
+		cells = "| | |"
 	}
 	return text.String()
 }
@@ -119,12 +120,12 @@ func spread(ours, theirs []float64) string {
 	return fmt.Sprintf(" (%.2f–%.2f)", slices.Min(ratios), slices.Max(ratios))
 }
 
-// digits keeps three significant ones, and never uses an exponent for a large number.
+// digits keeps three significant ones and at most four decimals, without an exponent.
 func digits(value float64) string {
-	if value >= 100 {
-		return fmt.Sprintf("%.0f", value)
+	if value == 0 {
+		return "0"
 	}
-	return fmt.Sprintf("%.3g", value)
+	return fmt.Sprintf("%.*f", min(4, max(0, 2-int(math.Floor(math.Log10(math.Abs(value)))))), value)
 }
 
 // setting describes the run, the machine and the programs.
@@ -136,7 +137,7 @@ func (l *lab) setting(ctx context.Context) string {
 		}
 		return "unknown"
 	}
-	return fmt.Sprintf("Medians of %d rounds of %s. %s, %s cores, Linux %s, %s, HAProxy %s, nginx %s, Traefik %s.\n", l.rounds, l.duration,
+	return fmt.Sprintf("Rounds: %d of %s. %s, %s cores, Linux %s, %s, HAProxy %s, nginx %s, Traefik %s.\n", l.rounds, l.duration,
 		find(`Model name:\s+(.+)`, "env", "LC_ALL=C", "lscpu"), find(`(\d+)`, "nproc", "--all"), find(`([\d.]+)`, "uname", "-r"), runtime.Version(),
 		find(`version ([\d.]+)`, "haproxy", "-v"), find(`nginx/(\S+)`, nginxProgram, "-v"), find(`Version:\s+(\S+)`, traefikProgram, "version"))
 }

@@ -35,6 +35,27 @@ func BenchmarkCall(b *testing.B) {
 	}
 }
 
+// BenchmarkAlone runs the breaker as the sidecar does: on one thread, without a lock.
+func BenchmarkAlone(b *testing.B) {
+	b.Run("fusebox-unlocked", func(b *testing.B) {
+		var now time.Duration
+		origin, circuit := time.Now(), breaker.New(0, config, owner{})
+		for b.Loop() {
+			ticket, admitted := circuit.Admit(now)
+			if !admitted {
+				b.Fatal("a call was rejected")
+			}
+			now = time.Since(origin)
+			circuit.Record(now, &ticket, success)
+		}
+	})
+}
+
+var (
+	config  = breaker.Config{Window: breaker.Shape{Duration: time.Minute}, FailureRatePercent: 50, MinimumCalls: 20}
+	success = breaker.Result{Outcome: breaker.Success, Source: 1}
+)
+
 // newFusebox adds the lock that the libraries have, and that the sidecar's single event loop does without.
 // Like that loop, it reads the clock once and admits by the last reading.
 func newFusebox() call {
@@ -43,7 +64,7 @@ func newFusebox() call {
 		now time.Duration
 	)
 	origin := time.Now()
-	b := breaker.New(0, breaker.Config{Window: breaker.Shape{Duration: time.Minute}, FailureRatePercent: 50, MinimumCalls: 20}, owner{})
+	b := breaker.New(0, config, owner{})
 	return func() bool {
 		mu.Lock()
 		ticket, admitted := b.Admit(now)
@@ -52,7 +73,7 @@ func newFusebox() call {
 		end := time.Since(origin)
 		mu.Lock()
 		now = max(now, end)
-		b.Record(now, &ticket, breaker.Result{Outcome: breaker.Success, Source: 1})
+		b.Record(now, &ticket, success)
 		mu.Unlock()
 		return admitted
 	}
