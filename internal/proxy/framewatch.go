@@ -8,6 +8,16 @@ var gracefulGoAway = [...]byte{
 	0x7f, 0xff, 0xff, 0xff, 0, 0, 0, byte(http2.ErrCodeNo),
 }
 
+// looksLikeSettings reports whether a server's first bytes are HTTP/2's greeting, which may come before the client's.
+func looksLikeSettings(p []byte) bool {
+	const settingSize = 6
+	if len(p) < frameHeaderSize {
+		return false
+	}
+	h := parseFrameHeader(p)
+	return h.Type == http2.FrameSettings && h.Flags == 0 && h.StreamID == 0 && h.Length%settingSize == 0 && h.Length <= MaxFrame
+}
+
 // frameWatch follows a server's HTTP/2 frames as they pass, to find a place where one more may be put.
 type frameWatch struct {
 	header  [frameHeaderSize]byte
@@ -15,11 +25,13 @@ type frameWatch struct {
 	left    int // bytes of payload
 	started bool
 	inBlock bool // a header block is open
-	alien   bool // the server did not begin with SETTINGS
+	// closed is set if the server did not begin with SETTINGS, or has sent a GOAWAY itself.
+	// One of ours after that would name a higher stream, for which clients drop the connection.
+	closed bool
 }
 
 func (w *frameWatch) between() bool {
-	return w.started && !w.alien && !w.inBlock && w.have == 0 && w.left == 0
+	return w.started && !w.closed && !w.inBlock && w.have == 0 && w.left == 0
 }
 
 // scan follows p and returns its length, or with stop set, its length up to the first such place.
@@ -39,7 +51,7 @@ func (w *frameWatch) scan(p []byte, stop bool) (n int) {
 }
 
 func (w *frameWatch) begin(h http2.FrameHeader) {
-	w.alien = w.alien || !w.started && h.Type != http2.FrameSettings
+	w.closed = w.closed || !w.started && h.Type != http2.FrameSettings || h.Type == http2.FrameGoAway
 	w.started, w.have, w.left = true, 0, int(h.Length)
 	if h.Type == http2.FrameHeaders || h.Type == http2.FramePushPromise || h.Type == http2.FrameContinuation {
 		w.inBlock = !h.Flags.Has(http2.FlagHeadersEndHeaders)

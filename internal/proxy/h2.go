@@ -29,7 +29,9 @@ type h2 struct {
 	current *peer // the upstream of the latest attempt
 
 	lastID uint32 // the highest stream that the client has opened
-	limit  uint32 // of streams, as last told to the client
+	limits limits // as last told to the client
+
+	keepalive keepalive
 
 	leaving, refusing bool // a first GOAWAY is out; so is the final one
 	timer             clock.Timer
@@ -43,7 +45,7 @@ func newH2(c *conn) *h2 {
 	if c.proxy.codec == nil {
 		c.proxy.codec = newCodec()
 	}
-	s := &h2{conn: c, limit: MaxStreams}
+	s := &h2{conn: c, limits: limits{streams: MaxStreams, headSize: unlimited}}
 	c.link.Saw(wire.Protocol_PROTOCOL_HTTP)
 	c.client.Skip(len(http2.ClientPreface))
 	s.down = newPeer(s, nil)
@@ -62,24 +64,41 @@ func newH2(c *conn) *h2 {
 // Pump implements loop.Handler.
 func (s *h2) Pump() {
 	for again := true; again && !s.closed; {
-		s.run()
-		for i := 0; i < len(s.ups); i++ { // the list may grow meanwhile
-			s.ups[i].pump()
+		// Streams that have waited for room go before data that is yet to be read.
+		s.down.unclog()
+		for _, p := range s.ups {
+			p.unclog()
 		}
-		s.down.pump()
-		if s.closed {
+		s.run()
+		if again = s.read(); s.closed {
 			return
 		}
 		s.cutShort()
-		again = s.down.flush() || len(s.dirty) > 0
-		for _, p := range s.ups {
-			again = p.flush() || again
-		}
-		s.ups = slices.DeleteFunc(s.ups, (*peer).spent)
+		s.answerPing()
+		again = s.write() || again || len(s.dirty) > 0
 		if s.refusing && len(s.down.streams) == 0 {
 			s.end()
 		}
 	}
+}
+
+// read gives each peer one read, so that a download cannot drown out new calls. It reports whether there may be more.
+// Upstreams go first, so that no call is sent to one whose goodbye is already here.
+func (s *h2) read() (more bool) {
+	for i := 0; i < len(s.ups); i++ { // the list may grow meanwhile
+		more = s.ups[i].pump() || more
+	}
+	return s.down.pump() || more
+}
+
+// write flushes each peer, and reports whether that has left something to do.
+func (s *h2) write() bool {
+	more := s.down.flush()
+	for _, p := range s.ups {
+		more = p.flush() || more
+	}
+	s.ups = slices.DeleteFunc(s.ups, (*peer).spent)
+	return more
 }
 
 // Abort implements loop.Handler.
@@ -158,7 +177,7 @@ func (s *h2) upstreamTo(to *guard.Upstream, timeout time.Duration) *peer {
 	i := slices.IndexFunc(s.ups, func(p *peer) bool { return p.takes(to) })
 	if i < 0 {
 		for _, p := range s.ups {
-			p.retired = p.retired || len(s.ups) >= maxUpstreams && p.users == 0
+			p.retired = p.retired || p.overdue() || len(s.ups) >= maxUpstreams && p.users == 0
 		}
 		i = len(s.ups)
 		s.ups = append(s.ups, newPeer(s, s.dial(to, timeout, true)))
@@ -167,11 +186,15 @@ func (s *h2) upstreamTo(to *guard.Upstream, timeout time.Duration) *peer {
 	return s.current
 }
 
-// mirrorLimit passes a server's stream limit on, so that the client queues its calls as it would without us.
-func (s *h2) mirrorLimit(limit uint32) {
-	if limit = min(limit, MaxStreams); limit != s.limit && limit > 0 {
-		s.limit = limit
-		_ = s.down.framer().WriteSettings(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: limit})
+// mirror passes a server's limits on, so that the client queues or refuses its calls as it would without us.
+func (s *h2) mirror(l limits) {
+	// With no stream at all, the client could not be told that the breaker is open.
+	if l.streams = max(1, min(l.streams, MaxStreams)); l != s.limits {
+		s.limits = l
+		_ = s.down.framer().WriteSettings(
+			http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: l.streams},
+			http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: l.headSize},
+		)
 	}
 }
 
@@ -182,7 +205,14 @@ func (s *h2) upstreamEnding(p *peer) {
 	}
 	s.current = nil
 	s.link.Lost(p.up.to)
-	if !s.leaving && (p.settled || s.link.Outlook("").Pinned) {
+	if o := s.link.Outlook(""); p.settled || o.Pinned || !o.Guarded {
+		s.goAway()
+	}
+}
+
+// goAway asks the client to bring its new streams on a new connection.
+func (s *h2) goAway() {
+	if !s.leaving {
 		s.leaving = true
 		s.client.Queue(gracefulGoAway[:])
 		s.proxy.loop.Clock.Start(&s.timer, s.now()+goAwayGrace, s)

@@ -9,6 +9,16 @@ import (
 	"golang.org/x/net/http2/hpack"
 )
 
+const (
+	// streamWindow is the most that one stream can have waiting here for a slow reader, in each direction.
+	streamWindow = 256 << 10
+	// maxAhead is how many of a peer's flows may send more than their target has asked for. Together they stay
+	// below maxBuffered, so that streams which nobody reads never stop the others.
+	maxAhead = 32
+	// keptFields is the longest header list whose memory is kept for the next stream.
+	keptFields = 64
+)
+
 // fields is a header block.
 type fields []hpack.HeaderField
 
@@ -36,6 +46,15 @@ func (f *fields) add(name, value string) {
 	*f = append(*f, hpack.HeaderField{Name: name, Value: value})
 }
 
+// emptied returns f with no fields, and with its memory if that is small.
+func (f *fields) emptied() fields {
+	if cap(*f) > keptFields {
+		return nil
+	}
+	clear(*f)
+	return (*f)[:0]
+}
+
 var queues = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // flow is one direction of a stream: what its source has sent, and how much of that its target has been given.
@@ -48,15 +67,22 @@ type flow struct {
 	begun, trailing, ended bool // the source has sent its head, trailers, and its end
 	opened, closed         bool // the target has been given the head, and the end
 
-	allowance int // what the source may still send
-	window    int // what the target will still take
+	allowance int  // what the source may still send
+	window    int  // what the target will still take
+	ahead     bool // it has one of its source's maxAhead places
 	parkedOn  *peer
 }
 
 // restart empties the flow but keeps its memory, and its place on a peer's list.
 func (f *flow) restart(source *peer) {
 	f.dropQueue()
-	*f = flow{head: f.head[:0], trailers: f.trailers[:0], source: source, allowance: streamWindow, window: f.window, parkedOn: f.parkedOn}
+	if f.ahead {
+		f.source.ahead--
+	}
+	*f = flow{
+		head: f.head.emptied(), trailers: f.trailers.emptied(),
+		source: source, allowance: defaultWindow, window: f.window, parkedOn: f.parkedOn,
+	}
 }
 
 func (f *flow) queued() []byte {
@@ -130,7 +156,18 @@ func (f *flow) finish(to *peer, id uint32) {
 
 // replenish credits the source for what has been passed on, which is how a slow reader slows the writer.
 func (f *flow) replenish(id uint32) {
-	if due := streamWindow - f.allowance - len(f.queued()); due >= streamWindow/4 && !f.ended {
+	if f.ended || !f.ahead && f.allowance > defaultWindow/2 {
+		return
+	}
+	if !f.ahead && f.source.ahead < maxAhead {
+		f.ahead = true
+		f.source.ahead++
+	}
+	goal, least := streamWindow, streamWindow/4
+	if !f.ahead {
+		goal, least = min(goal, f.window), 1
+	}
+	if due := goal - f.allowance - len(f.queued()); due >= least {
 		f.allowance += due
 		f.source.credit(id, due)
 	}

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/guard"
 )
 
@@ -21,7 +22,7 @@ type headerBlock struct {
 
 func connError(code http2.ErrCode) error { return http2.ConnectionError(code) }
 
-// readFrame reports whether it has made progress.
+// readFrame acts on the next frame, and reports whether there was a whole one.
 func (p *peer) readFrame() bool {
 	if p.sock.Pending() > maxBacklog {
 		p.clogged = true
@@ -29,7 +30,8 @@ func (p *peer) readFrame() bool {
 	}
 	in := p.sock.In()
 	if len(in) < frameHeaderSize {
-		return p.fill()
+		p.checkEnd()
+		return false
 	}
 	h := parseFrameHeader(in)
 	size := frameHeaderSize + int(h.Length)
@@ -38,9 +40,10 @@ func (p *peer) readFrame() bool {
 	case h.Length > MaxFrame:
 		err = connError(http2.ErrCodeFrameSize)
 	case len(in) < size:
-		return p.fill()
+		p.checkEnd()
+		return false
 	default:
-		p.lastHeard = p.session.now()
+		p.lastHeard, p.speakBy, p.pinged = p.session.now(), clock.Never, false
 		p.sock.Skip(size)
 		err = p.handle(h, in[frameHeaderSize:size])
 	}
@@ -50,12 +53,10 @@ func (p *peer) readFrame() bool {
 	return true
 }
 
-func (p *peer) fill() bool {
+func (p *peer) checkEnd() {
 	if p.sock.Ended() {
 		p.die()
-		return false
 	}
-	return p.sock.Fill()
 }
 
 func (p *peer) complain(err error) {
@@ -114,7 +115,7 @@ func (p *peer) dispatch(frame http2.Frame) error {
 		p.goAway(f.LastStreamID)
 	case *http2.PingFrame:
 		if !f.IsAck() {
-			_ = p.framer().WritePing(true, f.Data)
+			p.ping(f.Data)
 		}
 	case *http2.PriorityFrame:
 		if f.StreamDep == f.StreamID {
@@ -166,7 +167,7 @@ func (p *peer) headers(h http2.FrameHeader, fragment []byte, selfish bool) error
 
 // addField collects a block's fields. Past the limit the decoder goes on, to keep its table right, but yields no more.
 func (p *peer) addField(field hpack.HeaderField) {
-	if p.block.size += int(field.Size()); p.block.size > p.headLimit() {
+	if p.block.size += int(field.Size()); p.block.size > maxHeaderList {
 		p.decoder.SetEmitEnabled(false)
 		return
 	}
@@ -174,7 +175,7 @@ func (p *peer) addField(field hpack.HeaderField) {
 }
 
 func (p *peer) fragment(h http2.FrameHeader, fragment []byte) error {
-	if p.block.raw += frameHeaderSize + len(fragment); p.block.raw > 2*maxResponseHead {
+	if p.block.raw += frameHeaderSize + len(fragment); p.block.raw > 2*maxHeaderList {
 		return connError(http2.ErrCodeEnhanceYourCalm)
 	}
 	if _, err := p.decoder.Write(fragment); err != nil {
@@ -206,7 +207,7 @@ func (p *peer) laterHeaders(id uint32, block *headerBlock) error {
 		return nil
 	case st.from(p).ended:
 		return http2.StreamError{StreamID: id, Code: http2.ErrCodeStreamClosed}
-	case block.selfish || block.size > p.headLimit() || st.from(p).begun && !block.end:
+	case block.selfish || block.size > maxHeaderList || st.from(p).begun && !block.end:
 		return http2.StreamError{StreamID: id, Code: http2.ErrCodeProtocol}
 	case !st.from(p).begun:
 		return st.receiveHead(block)
@@ -222,13 +223,17 @@ func (p *peer) settings(f *http2.SettingsFrame) error {
 	if f.IsAck() {
 		return nil
 	}
+	window := p.initialWindow
 	if err := f.ForeachSetting(p.setting); err != nil {
+		return err
+	}
+	if err := p.shiftWindows(p.initialWindow - window); err != nil {
 		return err
 	}
 	p.settled = true
 	_ = p.framer().WriteSettingsAck()
 	if p == p.session.current {
-		p.session.mirrorLimit(p.maxStreams)
+		p.session.mirror(p.limits)
 	}
 	p.unpark()
 	return nil
@@ -242,16 +247,26 @@ func (p *peer) setting(s http2.Setting) error {
 	case http2.SettingHeaderTableSize:
 		p.encoder.SetMaxDynamicTableSize(s.Val)
 	case http2.SettingMaxConcurrentStreams:
-		p.maxStreams = s.Val
+		p.limits.streams = s.Val
+	case http2.SettingMaxHeaderListSize:
+		p.limits.headSize = min(s.Val, unlimited)
 	case http2.SettingInitialWindowSize:
-		for _, st := range p.streams {
-			f := st.towards(p)
-			if f.window += int(s.Val) - p.initialWindow; f.window > math.MaxInt32 {
-				return connError(http2.ErrCodeFlowControl)
-			}
-		}
 		p.initialWindow = int(s.Val)
 	default:
+	}
+	return nil
+}
+
+func (p *peer) shiftWindows(by int) error {
+	if by == 0 {
+		return nil
+	}
+	for _, st := range p.streams {
+		f := st.towards(p)
+		if f.window += by; f.window > math.MaxInt32 {
+			return connError(http2.ErrCodeFlowControl)
+		}
+		p.session.mark(st)
 	}
 	return nil
 }
@@ -287,8 +302,9 @@ func (p *peer) streamReset(id uint32, code http2.ErrCode) error {
 		st.lose(guard.Refused, code)
 	case code == http2.ErrCodeInternal:
 		st.lose(guard.Broken, code)
-	case code == http2.ErrCodeProtocol && !st.response.begun || code == http2.ErrCodeCancel && !st.request.ended:
-		st.lose(guard.Excused, code) // the request was malformed, or never finished
+	case (code == http2.ErrCodeProtocol || code == http2.ErrCodeFrameSize) && !st.response.begun,
+		code == http2.ErrCodeCancel && !st.request.ended:
+		st.lose(guard.Excused, code) // the request was malformed, too large, or never finished
 	default:
 		st.lose(guard.Dropped, code)
 	}

@@ -13,9 +13,7 @@ import (
 
 const (
 	defaultWindow = 65535
-	// streamWindow is the most that one stream can have waiting here for a slow reader, in each direction.
-	streamWindow = 256 << 10
-	connWindow   = 4 << 20
+	connWindow    = 4 << 20
 	// maxBuffered is how much of one peer's data may wait here before it gets no more credit.
 	maxBuffered = 16 << 20
 	// writeAhead is how much is queued on a socket before streams hold their data back.
@@ -23,10 +21,18 @@ const (
 	// maxBacklog stops reading from a peer that asks for answers and does not read them.
 	maxBacklog = 1 << 20
 
-	maxResponseHead = 1 << 20
+	// silenceLimit is how long a connection may say nothing at all during calls before we stop trusting it with more.
+	silenceLimit = time.Second
+
+	// maxHeaderList bounds the header lists that MaxHead does not: answers, trailers, and requests in a dry run.
+	maxHeaderList   = 1 << 20
+	unlimited       = math.MaxInt32
 	headerTableSize = 4096
 	lastStreamID    = math.MaxInt32 - 2
 )
+
+// limits are the settings of a server that its client must know.
+type limits struct{ streams, headSize uint32 }
 
 // peer is one HTTP/2 connection of a session: the client's, or one to an upstream.
 type peer struct {
@@ -42,39 +48,38 @@ type peer struct {
 	clogged bool      // one of them, or our reading, waits for that room
 
 	settled       bool // its first SETTINGS have come
-	maxStreams    uint32
+	limits        limits
 	initialWindow int
 	window        int // what we may send
 	allowance     int // what it may send
 	buffered      int // of what it has sent
+	ahead         int // how many of its flows are read ahead
 
 	users     int // streams that are on it or waiting for it
 	nextID    uint32
 	lastHeard time.Duration
-	retired   bool // it gets no new streams
-	goneAway  bool // it would refuse them
+	speakBy   time.Duration // when its silence becomes suspect; never if it has spoken since the last call was sent
+	pinged    bool          // and not heard since
+	retired   bool          // it gets no new streams
+	goneAway  bool          // it would refuse them
 	dead      bool
 }
 
 func newPeer(s *h2, up *upstream) *peer {
 	p := &peer{
 		session: s, up: up, streams: map[uint32]*stream{},
-		maxStreams: math.MaxUint32, initialWindow: defaultWindow, window: defaultWindow, allowance: connWindow, nextID: 1,
+		limits: limits{streams: unlimited, headSize: unlimited}, initialWindow: defaultWindow, window: defaultWindow, allowance: connWindow, nextID: 1,
+	}
+	if up != nil {
+		p.speakBy = s.now() + 2*up.patience // the connect timeout
 	}
 	p.encoder = hpack.NewEncoder(&s.proxy.codec.block)
 	p.decoder = hpack.NewDecoder(headerTableSize, p.addField)
-	p.decoder.SetMaxStringLength(maxResponseHead)
+	p.decoder.SetMaxStringLength(maxHeaderList)
 	return p
 }
 
 func (p *peer) isClient() bool { return p.up == nil }
-
-func (p *peer) headLimit() int {
-	if p.isClient() {
-		return MaxHead
-	}
-	return maxResponseHead
-}
 
 // framer returns the shared Framer, set to write to this peer. Its writes cannot fail.
 func (p *peer) framer() *http2.Framer {
@@ -85,14 +90,20 @@ func (p *peer) framer() *http2.Framer {
 
 func (p *peer) greet(sock *loop.Socket, own http2.Setting) {
 	p.sock = sock
-	_ = p.framer().WriteSettings(own, http2.Setting{ID: http2.SettingInitialWindowSize, Val: streamWindow})
+	_ = p.framer().WriteSettings(own)
 	_ = p.framer().WriteWindowUpdate(0, connWindow-defaultWindow)
 }
 
-func (p *peer) takes(to *guard.Upstream) bool { return !p.retired && p.up.to.Same(to) }
+func (p *peer) takes(to *guard.Upstream) bool { return !p.retired && !p.overdue() && p.up.to.Same(to) }
 
-// pump reads and acts on every frame that has come.
-func (p *peer) pump() {
+// overdue reports whether it has had its time to connect. Until then it goes on trying even if no call waits:
+// else callers whose deadline is shorter than a handshake would never get a connection.
+func (p *peer) overdue() bool { return !p.settled && p.session.now() >= p.speakBy }
+
+func (p *peer) full() bool { return int64(len(p.streams)) >= int64(p.limits.streams) }
+
+// pump reads once, acts on every whole frame, and reports whether there may be more to read.
+func (p *peer) pump() (more bool) {
 	if p.sock == nil && !p.dead {
 		if p.up.poll() {
 			p.up.sock.Queue([]byte(http2.ClientPreface))
@@ -101,10 +112,14 @@ func (p *peer) pump() {
 			p.die()
 		}
 	}
-	for p.sock != nil && !p.dead && !p.session.closed && p.readFrame() {
-		p.session.run()
+	if p.sock != nil && !p.dead {
+		more = p.sock.Fill()
+		for !p.dead && !p.session.closed && p.readFrame() {
+			p.session.run()
+		}
 	}
 	p.session.run()
+	return more
 }
 
 // flush credits and writes, and reports whether that has made room for more work.
@@ -117,6 +132,11 @@ func (p *peer) flush() bool {
 		p.credit(0, used)
 	}
 	p.sock.Flush()
+	return p.unclog()
+}
+
+// unclog lets all that waited for room in the socket go on, and reports whether there was any.
+func (p *peer) unclog() bool {
 	if !p.clogged || p.sock.Pending() >= writeAhead {
 		return false
 	}
@@ -126,7 +146,7 @@ func (p *peer) flush() bool {
 }
 
 func (p *peer) credit(id uint32, n int) {
-	_ = p.framer().WriteWindowUpdate(id, uint32(n)) //nolint:gosec // It is at most a window.
+	_ = p.framer().WriteWindowUpdate(id, uint32(n))
 }
 
 func (p *peer) resetStream(id uint32, code http2.ErrCode) {
@@ -164,20 +184,30 @@ func (p *peer) hasRoom() bool {
 
 // park has a stream stepped again when the peer can take more. The flow remembers it, so that it is listed once.
 func (p *peer) park(st *stream, f *flow) {
-	if f.parkedOn != p {
-		f.parkedOn = p
-		p.parked = append(p.parked, st)
+	if f.parkedOn == p {
+		return
 	}
+	if len(p.parked) > 2*len(p.session.down.streams)+keptStreams { // most of them have closed meanwhile
+		p.unpark()
+	}
+	f.parkedOn = p
+	p.parked = append(p.parked, st)
 }
 
+// unpark marks the waiting streams. They open in order, but take turns with data: else one download would take all room.
 func (p *peer) unpark() {
-	for i, st := range p.parked {
+	turn := 0
+	if len(p.parked) > 0 && p.parked[0].towards(p).opened {
+		turn = 1
+	}
+	for i := range p.parked {
+		st := p.parked[(i+turn)%len(p.parked)]
 		if f := st.towards(p); f.parkedOn == p {
 			f.parkedOn = nil
 		}
-		p.parked[i] = nil
 		p.session.mark(st)
 	}
+	clear(p.parked)
 	p.parked = p.parked[:0]
 }
 

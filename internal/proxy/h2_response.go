@@ -96,6 +96,7 @@ func grpcCode(text string) uint32 {
 
 func (st *stream) relayResponse() {
 	f, down := &st.response, st.session.down
+	st.session.keepalive.lastTold = st.session.now()
 	if !f.opened {
 		f.open(down, st.id, f.head)
 	}
@@ -122,14 +123,18 @@ func (st *stream) relayResponse() {
 
 // Deliver implements guard.Transport.
 func (st *stream) Deliver(extra []guard.Header) {
-	st.held, st.forgotten = false, true
+	st.held = false
+	st.forget()
 	st.response.head.addAll(extra)
 	st.session.mark(st)
 }
 
 func (f *fields) addAll(headers []guard.Header) {
 	for _, h := range headers {
-		f.add(strings.ToLower(h.Name), h.Value)
+		// A gRPC answer has its own type already.
+		if name := strings.ToLower(h.Name); name != "content-type" || f.get(name) == "" {
+			f.add(name, h.Value)
+		}
 	}
 }
 

@@ -4,15 +4,12 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http2"
+	"google.golang.org/grpc/codes"
 
 	"github.com/fusebox-dev/fusebox/internal/guard"
 )
-
-// silenceLimit is how long a connection may say nothing at all during a call before we stop trusting it with more.
-const silenceLimit = time.Second
 
 // stream is one call. Frames change its state and mark it; step then does what follows, and talks to the guard.
 type stream struct {
@@ -26,6 +23,7 @@ type stream struct {
 	saved             []byte // the request's body so far, while it may be needed again
 	forgotten         bool
 	replied           bool
+	code              http2.ErrCode // how the latest lost attempt ended, which outlasts it in case no other follows
 
 	leg
 }
@@ -35,13 +33,11 @@ type leg struct {
 	up        *peer
 	upID      uint32 // 0 until it is opened there
 	stalled   bool   // it is not taking the data that we have for it
-	since     time.Duration
 	connected bool
 
 	lost    bool // the upstream has ended it early
 	severed bool // by losing its connection
 	fault   guard.Fault
-	code    http2.ErrCode
 
 	status          int
 	announced, held bool // the guard has been told of the answer, and has not yet let it through
@@ -63,9 +59,14 @@ func (s *h2) accept(id uint32, block *headerBlock) error {
 	st.request.head, block.fields = block.fields, st.request.head
 	st.request.begun, st.request.ended = true, block.end
 	st.describe()
-	if block.size > MaxHead {
-		st.view.Kind = guard.HTTP
-		st.Reply(refusal(http.StatusRequestHeaderFieldsTooLarge, errHeadTooLarge, false))
+	o := s.link.Outlook(st.view.Host)
+	if !s.streamsMatter(o) && !s.link.Named() {
+		s.goAway() // its next connection will be left untouched
+	}
+	if block.size > maxHeaderList || block.size > MaxHead && o.Enforced {
+		answer := refusal(http.StatusRequestHeaderFieldsTooLarge, errHeadTooLarge, false)
+		answer.Code = codes.ResourceExhausted
+		st.Reply(answer)
 	} else {
 		st.call.Start(s.link, &st.view, st)
 	}
@@ -73,7 +74,7 @@ func (s *h2) accept(id uint32, block *headerBlock) error {
 }
 
 func (st *stream) begin(id uint32) {
-	st.id, st.forgotten, st.replied = id, false, false
+	st.id, st.forgotten, st.replied, st.code = id, false, false, http2.ErrCodeInternal
 	st.request.restart(st.session.down)
 	st.response.restart(nil)
 	st.response.window = st.session.down.initialWindow
@@ -167,7 +168,13 @@ func (st *stream) open() {
 		st.connected = true
 		st.call.Connected()
 	}
-	if !p.settled || int64(len(p.streams)) >= int64(p.maxStreams) {
+	if p.full() && len(p.streams) > 0 && st.session.down.buffered >= maxBuffered {
+		// The uploads that wait here hold the credit which the running ones need to finish.
+		p.retired = true
+		st.Send(p.up.to)
+		return
+	}
+	if !p.settled || p.full() || !p.hasRoom() {
 		p.park(st, &st.request)
 		return
 	}
@@ -175,6 +182,7 @@ func (st *stream) open() {
 	p.nextID += 2
 	p.retired = p.retired || p.nextID >= lastStreamID-2*MaxStreams
 	p.streams[st.upID] = st
+	p.speakBy = min(p.speakBy, st.session.now()+silenceLimit)
 	st.call.Sent()
 
 	f := &st.request
@@ -193,7 +201,7 @@ func headFor(head fields, to *guard.Upstream) fields {
 	for i := range head {
 		if head[i].Name == ":scheme" {
 			head[i].Value = "https"
-		} else if head[i].Name == ":authority" && to.Authority != "" {
+		} else if (head[i].Name == ":authority" || head[i].Name == "host") && to.Authority != "" {
 			head[i].Value = to.Authority
 		}
 	}
@@ -205,8 +213,8 @@ func (st *stream) uploading() bool { return st.upID != 0 && !st.lost && !st.requ
 // sendBody writes data that the upstream has not seen before, and keeps a copy: any stream may yet be refused.
 func (st *stream) sendBody(data []byte) int {
 	n := st.request.write(st.up, st.upID, data, true)
-	if st.forgotten = st.forgotten || len(st.saved)+n > guard.MaxReplayBody; st.forgotten {
-		st.saved = st.saved[:0]
+	if st.forgotten || len(st.saved)+n > guard.MaxReplayBody {
+		st.forget()
 	} else {
 		st.saved = append(st.saved, data[:n]...)
 	}
@@ -214,6 +222,14 @@ func (st *stream) sendBody(data []byte) int {
 		st.reportUpload(n < len(data))
 	}
 	return n
+}
+
+// forget lets go of the request's copy.
+func (st *stream) forget() {
+	const keptCapacity = 2 << 10
+	if st.forgotten, st.saved = true, st.saved[:0]; cap(st.saved) > keptCapacity {
+		st.saved = nil
+	}
 }
 
 func (st *stream) reportUpload(stalled bool) {
@@ -255,7 +271,7 @@ func (st *stream) lose(fault guard.Fault, code http2.ErrCode) {
 
 func (st *stream) unlist() {
 	if p := st.up; st.upID != 0 && p.streams[st.upID] == st {
-		if int64(len(p.streams)) >= int64(p.maxStreams) {
+		if p.full() {
 			p.unpark()
 		}
 		delete(p.streams, st.upID)
@@ -272,7 +288,7 @@ func (st *stream) leave(code http2.ErrCode) {
 		p.resetStream(st.upID, code)
 	}
 	// A connection into a black hole would otherwise take every call, and every probe, until TCP gives up on it.
-	if !p.settled && p.users == 1 || p.lastHeard <= st.since && st.session.now()-st.since >= silenceLimit {
+	if st.session.now() >= p.speakBy && !p.retired {
 		p.retired = true
 		st.session.link.Lost(p.up.to)
 	}
@@ -290,16 +306,14 @@ func (st *stream) refuse(code http2.ErrCode) {
 
 // close ends the stream. If the upstream's side is still open, it is reset with code.
 func (st *stream) close(code http2.ErrCode) {
-	const keptCapacity = 2 << 10
 	s := st.session
 	st.call.Cancel()
 	st.leave(code)
 	delete(s.down.streams, st.id)
-	st.request.dropQueue()
-	st.response.dropQueue()
-	if st.id, st.saved = 0, st.saved[:0]; cap(st.saved) > keptCapacity {
-		st.saved = nil
-	}
+	st.request.restart(nil)
+	st.response.restart(nil)
+	st.forget()
+	st.id = 0
 	if len(s.spare) < keptStreams {
 		s.spare = append(s.spare, st)
 	}
@@ -308,7 +322,7 @@ func (st *stream) close(code http2.ErrCode) {
 // Send implements guard.Transport.
 func (st *stream) Send(to *guard.Upstream) {
 	st.Suspend()
-	st.up, st.since = st.session.upstreamTo(to, st.call.ConnectTimeout()), st.session.now()
+	st.up = st.session.upstreamTo(to, st.call.ConnectTimeout())
 	st.up.users++
 	st.response.source = st.up
 	st.session.mark(st)

@@ -168,14 +168,20 @@ func (t *tunnel) Ring() {
 	t.wake()
 }
 
+// streamsMatter reports whether an HTTP/2 connection's streams may be calls. Their :authority cannot be seen
+// beforehand, since clients wait for the server's greeting.
+func (c *conn) streamsMatter(o guard.Outlook) bool {
+	return (o.Guarded || c.link.Named()) && o.Declared != wire.Protocol_PROTOCOL_TCP
+}
+
 func (t *tunnel) openHTTP2(o guard.Outlook) bool {
 	switch {
-	case !o.Guarded || o.Declared == wire.Protocol_PROTOCOL_TCP:
+	case !t.streamsMatter(o):
 		t.settle("", nil)
 		t.watch = &frameWatch{}
 		t.proxy.watched[t] = struct{}{}
 		return true
-	case o.Pinned && !o.Originates && (t.up == nil || !t.up.poll()):
+	case (o.Pinned || !o.Guarded) && !o.Originates && (t.up == nil || !t.up.poll()):
 		// A client that balances for itself must see a dead address fail, or it would keep sending calls there.
 		// So the dial is a call of its own. If the breaker refuses it, streams can at least be told why.
 		t.startCall("", false)

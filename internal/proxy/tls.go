@@ -14,8 +14,11 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/guard"
 )
 
-// tlsDrain is how long a connection that we are done with has to send its last bytes.
-const tlsDrain = 2 * time.Second
+// A connection that we are done with has tlsDrain to send its last bytes, and tlsLinger to hear the server's close.
+const (
+	tlsDrain  = 30 * time.Second
+	tlsLinger = 2 * time.Second
+)
 
 var errNoHTTP2 = errors.New("the server does not offer HTTP/2")
 
@@ -94,7 +97,10 @@ func bridge(ctx context.Context, secure *tls.Conn, pipe *os.File, torn *atomic.B
 		return
 	}
 	defer func() { _ = plain.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = secure.SetDeadline(time.Now().Add(tlsDrain)) })()
+	defer context.AfterFunc(ctx, func() {
+		_ = secure.SetWriteDeadline(time.Now().Add(tlsDrain))
+		_ = secure.SetReadDeadline(time.Now().Add(tlsLinger))
+	})()
 
 	uploaded := make(chan struct{})
 	go func() {

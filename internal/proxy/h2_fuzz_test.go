@@ -1,0 +1,89 @@
+package proxy
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+
+	"golang.org/x/net/http2"
+)
+
+func h2SeedFrames(f *testing.F) {
+	f.Helper()
+	var wire bytes.Buffer
+	framer := http2.NewFramer(&wire, nil)
+	_ = framer.WriteSettings(http2.Setting{ID: http2.SettingMaxFrameSize, Val: MaxFrame})
+	_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte{0x88}})
+	_ = framer.WriteContinuation(1, true, []byte{0x90})
+	_ = framer.WriteData(1, false, []byte("data"))
+	_ = framer.WriteData(1, true, nil)
+	_ = framer.WriteGoAway(1, http2.ErrCodeNo, nil)
+	_ = framer.WritePing(false, [8]byte{})
+	for _, step := range []uint8{0, 4, 255} {
+		f.Add(wire.Bytes(), step)
+	}
+	f.Add([]byte("HTTP/1.1 400 Bad Request\r\n\r\n"), uint8(3))
+	f.Add(bytes.Repeat([]byte{0xff}, frameHeaderSize), uint8(0))
+}
+
+func FuzzFrameHeader(f *testing.F) {
+	h2SeedFrames(f)
+	f.Fuzz(func(t *testing.T, p []byte, _ uint8) {
+		if want, err := http2.ReadFrameHeader(bytes.NewReader(p)); err == nil && parseFrameHeader(p) != want {
+			t.Fatalf("got %v, want %v", parseFrameHeader(p), want)
+		}
+	})
+}
+
+// h2Gaps returns the offsets at which the Framer takes a GOAWAY, in as much of p as it can read.
+func h2Gaps(p []byte) (gaps []int, read int) {
+	source := bytes.NewReader(p)
+	framer := http2.NewFramer(nil, source)
+	framer.SetMaxReadFrameSize(uint32(len(p)))
+	for over := false; ; {
+		frame, err := framer.ReadFrame()
+		if err != nil || frame.Header().Type == http2.FramePushPromise { // the Framer does not follow its blocks
+			return gaps, read
+		}
+		kind := frame.Header().Type
+		over = over || kind == http2.FrameGoAway || read == 0 && kind != http2.FrameSettings
+		read = len(p) - source.Len()
+		if !over && h2ReadsWhole(slices.Concat(p[:read], gracefulGoAway[:])) {
+			gaps = append(gaps, read)
+		}
+	}
+}
+
+func h2ReadsWhole(p []byte) bool {
+	source := bytes.NewReader(p)
+	framer := http2.NewFramer(nil, source)
+	for source.Len() > 0 {
+		if _, err := framer.ReadFrame(); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// However the bytes are cut into reads, the watch stops at the first gap after it is asked to.
+func FuzzFrameWatch(f *testing.F) {
+	h2SeedFrames(f)
+	f.Fuzz(func(t *testing.T, p []byte, step uint8) {
+		p = p[:min(len(p), 512)]
+		gaps, read := h2Gaps(p)
+		var w frameWatch
+		at := 0
+		for piece := range slices.Chunk(p[:read], int(step)+1) {
+			stopped, want := w, read
+			if i, _ := slices.BinarySearch(gaps, at); i < len(gaps) {
+				want = gaps[i]
+			}
+			if got := at + stopped.scan(p[at:read], true); got != want {
+				t.Fatalf("from %d it stops at %d, want %d", at, got, want)
+			}
+			if at += w.scan(piece, false); w.between() != slices.Contains(gaps, at) {
+				t.Fatalf("at %d between is %t; the gaps are %v", at, w.between(), gaps)
+			}
+		}
+	})
+}
