@@ -16,10 +16,14 @@ const (
 )
 
 // Dial starts to connect. The task is pumped when Connected has its answer.
-func (l *Loop) Dial(addr netip.AddrPort, task *Task) (*Socket, error) {
+// Eager says that there are bytes to send at once, which can then carry the handshake's last step.
+func (l *Loop) Dial(addr netip.AddrPort, task *Task, eager bool) (*Socket, error) {
 	fd, err := tcpSocket(addr)
 	if err != nil {
 		return nil, err
+	}
+	if eager {
+		holdFirstAck(fd)
 	}
 	if err := unix.Connect(fd, sockaddr(addr)); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		closeSocket(fd)

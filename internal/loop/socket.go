@@ -136,9 +136,14 @@ func (s *Socket) Dead() bool { return s.writeDead || s.events&failed != 0 }
 func (s *Socket) Pending() int { return len(s.out) }
 
 // Write sends p, and keeps what the kernel does not take at once. Errors show in Dead.
-func (s *Socket) Write(p []byte) {
+func (s *Socket) Write(p []byte) { s.write(p, 0) }
+
+// WriteLast is Write for bytes that a Close follows at once, so that one packet can carry both.
+func (s *Socket) WriteLast(p []byte) { s.write(p, moreFollows) }
+
+func (s *Socket) write(p []byte, flags uintptr) {
 	if len(s.out) == 0 {
-		p = p[s.send(p):]
+		p = p[s.send(p, flags):]
 	}
 	if len(p) > 0 {
 		s.Queue(p)
@@ -163,7 +168,7 @@ func (s *Socket) Flush() {
 	if len(s.out) == 0 {
 		return
 	}
-	if n := s.send(s.out); n == len(s.out) {
+	if n := s.send(s.out, 0); n == len(s.out) {
 		s.loop.buffers.put(s.out)
 		s.out = nil
 		s.shutIfFlushed()
@@ -173,14 +178,14 @@ func (s *Socket) Flush() {
 }
 
 // send returns how many bytes of p need no further care.
-func (s *Socket) send(p []byte) int {
+func (s *Socket) send(p []byte, flags uintptr) int {
 	if s.writeDead {
 		return len(p)
 	}
 	if s.events&(canWrite|failed) == 0 || len(p) == 0 {
 		return 0
 	}
-	n, errno := transmit(s.fd, p)
+	n, errno := transmit(s.fd, p, flags)
 	switch {
 	case errno == 0 && n == len(p):
 		return n

@@ -8,7 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const tcpKeepIdle = unix.TCP_KEEPALIVE
+const (
+	tcpKeepIdle = unix.TCP_KEEPALIVE
+	moreFollows = 0
+)
 
 // poller is edge-triggered kqueue, with a user event to wake it.
 type poller struct {
@@ -94,7 +97,8 @@ func withErrno(n int, err error) (int, unix.Errno) {
 	return n, errno
 }
 
-func receive(fd int, p []byte) (int, unix.Errno)  { return withErrno(unix.Read(fd, p)) }
-func transmit(fd int, p []byte) (int, unix.Errno) { return withErrno(unix.Write(fd, p)) }
-func setOption(fd, level, name, value int)        { _ = unix.SetsockoptInt(fd, level, name, value) }
-func closeSocket(fd int)                          { _ = unix.Close(fd) }
+func receive(fd int, p []byte) (int, unix.Errno)             { return withErrno(unix.Read(fd, p)) }
+func transmit(fd int, p []byte, _ uintptr) (int, unix.Errno) { return withErrno(unix.Write(fd, p)) }
+func setOption(fd, level, name, value int)                   { _ = unix.SetsockoptInt(fd, level, name, value) }
+func holdFirstAck(int)                                       {}
+func closeSocket(fd int)                                     { _ = unix.Close(fd) }

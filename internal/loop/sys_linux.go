@@ -8,7 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const tcpKeepIdle = unix.TCP_KEEPIDLE
+const (
+	tcpKeepIdle = unix.TCP_KEEPIDLE
+	moreFollows = unix.MSG_MORE
+)
 
 // poller is edge-triggered epoll, with an eventfd to wake it.
 type poller struct {
@@ -78,6 +81,8 @@ func newSocket(family int) (int, error) {
 	return unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 }
 
+func holdFirstAck(fd int) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) }
+
 // The calls below never block, so they go past the Go scheduler.
 
 func accept(listener int) (int, error) {
@@ -95,8 +100,8 @@ func receive(fd int, p []byte) (int, unix.Errno) {
 }
 
 //nolint:gosec // The kernel is done with the pointer when the call returns.
-func transmit(fd int, p []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+func transmit(fd int, p []byte, flags uintptr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
 }
 

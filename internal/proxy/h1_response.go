@@ -96,6 +96,15 @@ func (s *h1) relayBody() bool {
 		n += used
 		s.call.Data(data)
 	}
+	last := s.response.Close || s.request.Close
+	if last && body.Done() && s.request.Body.Done() && sock.PeerClosed() { // all is said, on both sides
+		s.call.End()
+		s.client.WriteLast(p)
+		sock.Skip(len(p))
+		s.dropUpstream()
+		s.close(false)
+		return false
+	}
 	s.client.Write(p[:n])
 	sock.Skip(n)
 	s.unrelayed = 0
@@ -103,7 +112,7 @@ func (s *h1) relayBody() bool {
 	switch {
 	case body.Done() || body.IsEndless() && sock.Drained() && !s.up.broken():
 		s.call.End()
-		if s.stage = answered; s.response.Close || s.request.Close {
+		if s.stage = answered; last {
 			s.toTunnel() // which mirrors the close, from whichever side makes it
 		}
 	case sock.Drained():

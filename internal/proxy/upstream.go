@@ -94,7 +94,7 @@ func (u *upstream) next(err error) {
 			err = errSelf
 			continue
 		}
-		if u.sock, err = p.loop.Dial(addr, &u.conn.task); err == nil {
+		if u.sock, err = p.loop.Dial(addr, &u.conn.task, len(u.conn.client.In()) > 0); err == nil {
 			if len(u.rest) > 0 {
 				p.loop.Clock.Start(&u.timer, u.conn.now()+u.patience, u)
 			}
