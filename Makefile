@@ -131,3 +131,29 @@ programs: ## Build the manager, the sidecar and the kubectl plugin into bin/.
 demo: envtest programs ## Watch a breaker open and recover, with no cluster. KEEP=1 keeps it up to play with.
 	go build -o bin/demo ./hack/demo
 	@bin/demo $(if $(KEEP),-keep)
+
+.PHONY: e2e-images
+e2e-images: installer image-archive ## Write dist/image.tar and dist/e2e-image.tar, which the cluster of test-e2e must have.
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags='-s -w' -o dist/$(ARCH)/ ./test/e2e/app
+	go run ./hack/image -name localhost/fusebox-e2e:dev -arch $(ARCH) -o dist/e2e-image.tar dist/$(ARCH)/app
+
+.PHONY: test-e2e
+test-e2e: installer programs bin/helm ## Test with real pods in the throwaway cluster that E2E_KUBECONFIG names. ARGS go to go test.
+	E2E_KUBECONFIG="$(abspath $(E2E_KUBECONFIG))" go test -tags e2e -count=1 -parallel=8 -timeout=25m -v ./test/e2e $(ARGS)
+
+KIND_CLUSTER := --name fusebox-e2e
+KIND_KUBECONFIG := dist/e2e.kubeconfig
+
+.PHONY: test-e2e-kind
+test-e2e-kind: e2e-images ## Run test-e2e in a new kind cluster, which is deleted if the tests pass.
+	kind delete cluster $(KIND_CLUSTER) --kubeconfig $(KIND_KUBECONFIG)
+	kind create cluster $(KIND_CLUSTER) --kubeconfig $(KIND_KUBECONFIG) --config test/e2e/kind.yaml --wait 5m
+	kind load image-archive $(KIND_CLUSTER) dist/image.tar
+	kind load image-archive $(KIND_CLUSTER) dist/e2e-image.tar
+	$(MAKE) test-e2e E2E_KUBECONFIG=$(KIND_KUBECONFIG)
+	kind delete cluster $(KIND_CLUSTER) --kubeconfig $(KIND_KUBECONFIG)
+
+.PHONY: soak
+soak: envtest programs ## Fail unless the sidecar's memory stays flat through 10 minutes of faults. ARGS=-help lists the options.
+	go build -o bin/soak ./test/soak
+	@bin/soak $(ARGS)
