@@ -48,4 +48,4 @@ jobs:
     - uses: actions/checkout@v5
     - uses: actions/setup-go@v6
       with: {go-version: "1.26", cache-dependency-path: "**/go.sum"}
-    - run: make test-e2e
+    - run: make test-e2e-kind

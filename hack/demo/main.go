@@ -8,9 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/fusebox-dev/fusebox/api/v1alpha1"
 	"github.com/fusebox-dev/fusebox/test/app"
@@ -30,8 +28,7 @@ type demo struct {
 func main() {
 	keep := flag.Bool("keep", false, "stay up afterwards, to play with")
 	flag.Parse()
-	// SIGPIPE too, so that `make demo | head` leaves nothing running.
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx := local.Context()
 	if err := run(ctx, *keep); err != nil {
 		if ctx.Err() != nil {
 			err = errors.New("interrupted")

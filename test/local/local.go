@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -42,6 +43,13 @@ type Stack struct {
 	stream  string
 	manager *exec.Cmd
 	undo    []func()
+}
+
+// Context ends at a signal that would have ended the program, which can then Stop its Stack.
+func Context() context.Context {
+	signal.Ignore(syscall.SIGPIPE) // as in `make demo | head`
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	return ctx
 }
 
 // Start returns once the sidecar of the named pod is in step with the manager.

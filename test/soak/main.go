@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/fusebox-dev/fusebox/test/local"
@@ -24,7 +22,7 @@ func main() {
 	pause := flag.Duration("pause", 50*time.Millisecond, "how long each caller waits between calls")
 	seed := flag.Uint64("seed", 1, "chooses the faults and the policies")
 	flag.Parse()
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx := local.Context()
 	if err := run(ctx, *duration, &storm{pause: *pause, random: rand.New(rand.NewPCG(*seed, 0))}); err != nil {
 		fmt.Fprintln(os.Stderr, "soak:", err)
 		os.Exit(1)
