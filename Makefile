@@ -157,3 +157,8 @@ test-e2e-kind: e2e-images ## Run test-e2e in a new kind cluster, which is delete
 soak: envtest programs ## Fail unless the sidecar's memory stays flat through 10 minutes of faults. ARGS=-help lists the options.
 	go build -o bin/soak ./test/soak
 	@bin/soak $(ARGS)
+
+.PHONY: bench-control
+bench-control: envtest ## Measure the control plane with up to 5,000 sidecars. Set BENCH_FLAGS=-h for its options.
+	go build -o bin/ ./cmd/manager ./test/benchcontrol
+	bin/benchcontrol $(BENCH_FLAGS)

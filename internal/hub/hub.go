@@ -50,6 +50,8 @@ type Hub struct {
 	// sidecars holds the connected and the lingering, by pod UID.
 	sidecars map[string]*sidecar
 	policies map[string]*policyState
+	// fleets is nil on a follower.
+	fleets *fleets
 }
 
 // New returns a hub with no config. Publish all of it before calling Serve.

@@ -39,6 +39,7 @@ type Observation struct {
 	// TooOld is a pod in scope whose sidecar does not know a field of the policy, if there is one.
 	TooOld  *Identity
 	Callers []Caller
+	Fleets  []Fleet
 }
 
 // Caller is a pod that has called the Service.
@@ -56,7 +57,7 @@ func (h *Hub) Observe(policy string) Observation {
 	if state == nil {
 		return Observation{}
 	}
-	o := Observation{Callers: state.callers(policy)}
+	o := Observation{Callers: state.callers(policy), Fleets: h.fleets.tripped(policy)}
 	o.InScope = len(o.Callers) > 0
 	var (
 		running bool
@@ -124,6 +125,7 @@ func (h *Hub) replaceReports(s *sidecar, report *wire.Report, countCalls bool) {
 			continue
 		}
 		accepted[key] = true
+		h.fleets.report(s.pod, r)
 		r = sanitize(r, state.target.policies[key].routes)
 		if calls := s.newCalls(r); countCalls {
 			state.calls += calls

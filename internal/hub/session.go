@@ -45,6 +45,8 @@ type session struct {
 	acks       chan *wire.Ack
 	podChanged atomic.Bool
 	owesAck    atomic.Bool
+	// ordersChanged asks for a heartbeat, which carries the fleets' orders.
+	ordersChanged atomic.Bool
 
 	// These belong to the sending goroutine.
 	scope     scope
@@ -162,7 +164,7 @@ func (s *session) send(first *wire.Delta) error {
 
 // catchUp sends what has changed, and tells whether that took a delta.
 func (s *session) catchUp() (bool, error) {
-	if s.heartbeat != s.hub.heartbeat.Load() {
+	if s.heartbeat != s.hub.heartbeat.Load() || s.ordersChanged.Load() {
 		if err := s.sendHeartbeat(); err != nil {
 			return false, err
 		}
@@ -210,5 +212,6 @@ func (s *session) sendDelta(delta *wire.Delta) error {
 
 func (s *session) sendHeartbeat() error {
 	s.heartbeat = s.hub.heartbeat.Load()
-	return s.stream.Send(&wire.ManagerMessage{Kind: &wire.ManagerMessage_Heartbeat{Heartbeat: s.heartbeat}})
+	s.ordersChanged.Store(false)
+	return s.stream.Send(&wire.ManagerMessage{Kind: &wire.ManagerMessage_Heartbeat{Heartbeat: s.hub.withOrders(s.heartbeat, s.pod)}})
 }

@@ -91,6 +91,7 @@ func (h *Hub) relabel(from *session) {
 func (h *Hub) leave(from *session) {
 	h.withSidecar(from, func(s *sidecar) {
 		s.session = nil
+		h.fleets.leave(s.pod)
 		var expiry *time.Timer
 		expiry = time.AfterFunc(h.linger, func() {
 			h.mu.Lock()

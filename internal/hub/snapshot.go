@@ -49,6 +49,7 @@ type encodedPolicy struct {
 	uid    string
 	routes []string
 	entry  *wire.Entry
+	config *wire.Policy
 }
 
 // view is what one audience gets of a target.
@@ -88,7 +89,7 @@ func newTarget(key string, source Source) (*target, error) {
 			routes = append(routes, route.GetName())
 		}
 		entry := &wire.Entry{Digest: digest, Content: &wire.Entry_Policy{Policy: encoded}}
-		t.policies[policy.GetKey()] = encodedPolicy{uid: policy.GetUid(), routes: routes, entry: entry}
+		t.policies[policy.GetKey()] = encodedPolicy{uid: policy.GetUid(), routes: routes, entry: entry, config: policy}
 	}
 	return t, nil
 }

@@ -16,7 +16,8 @@ type Relay struct {
 	mu       sync.Mutex
 	backends []string
 	// cut is shared by the connections since the last Cut.
-	cut *atomic.Bool
+	cut  *atomic.Bool
+	open map[net.Conn]struct{}
 }
 
 // NewRelay leads each connection to one of backends, until ctx ends.
@@ -26,7 +27,7 @@ func NewRelay(ctx context.Context, backends ...string) (*Relay, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { listener.Close() })
-	r := &Relay{Address: listener.Addr().String(), backends: backends, cut: new(atomic.Bool)}
+	r := &Relay{Address: listener.Addr().String(), backends: backends, cut: new(atomic.Bool), open: map[net.Conn]struct{}{}}
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -54,10 +55,21 @@ func (r *Relay) Cut() {
 	r.cut = new(atomic.Bool)
 }
 
+// Reset closes the open connections, also those that were cut.
+func (r *Relay) Reset() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for conn := range r.open {
+		conn.Close()
+	}
+	clear(r.open)
+}
+
 func (r *Relay) serve(ctx context.Context, front net.Conn) {
 	defer front.Close()
 	r.mu.Lock()
 	backends, cut := r.backends, r.cut
+	r.open[front] = struct{}{}
 	r.mu.Unlock()
 	if len(backends) == 0 {
 		return
