@@ -13,6 +13,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
@@ -31,6 +33,8 @@ type Dataplane interface {
 	Apply(*wire.Update)
 	// SetConnected is given false when the manager is lost, so that endpoints may be stale.
 	SetConnected(bool)
+	// Obey is given the orders of the fleets' leader whenever they change, and nil when no leader speaks.
+	Obey(*wire.FleetOrders)
 	// Report returns the full state, and re-arms Active.
 	Report() []*wire.PolicyReport
 	// Changed yields when there is news that must be reported now.
@@ -63,6 +67,7 @@ type agent struct {
 	dataplane Dataplane
 	config    *config
 	connected bool
+	orders    *wire.FleetOrders
 	// silence fires when the manager has been quiet for too long, and orphaned when it has been lost for too long.
 	silence, orphaned *time.Timer
 }
@@ -116,6 +121,7 @@ func (a *agent) await(s *search) *link {
 // A replacement is found before the stream is let go, so moving to the leader leaves no gap in config.
 func (a *agent) follow(ctx context.Context, l *link) *link {
 	defer l.close()
+	defer a.obey(nil)
 	l.start(a.hello(), a.dataplane)
 	a.silence.Reset(silenceLimit)
 	var (
@@ -133,6 +139,7 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 				return nil
 			}
 			beat = cmp.Or(message.GetHeartbeat(), beat)
+			a.obey(beat.GetFleet())
 			if delta := message.GetDelta(); delta != nil {
 				pending = append(pending, delta)
 				if !delta.GetMore() {
@@ -147,6 +154,7 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 				better = a.heed(ctx, better, beat)
 			}
 		case <-a.silence.C:
+			a.obey(nil)
 			a.setConnected(false)
 			better = a.redirect(ctx, better, a.opts.Manager, firstRetry)
 		case <-a.orphaned.C:
@@ -190,6 +198,13 @@ func (a *agent) apply(deltas []*wire.Delta) {
 	}
 	if update != nil {
 		a.dataplane.Apply(update)
+	}
+}
+
+func (a *agent) obey(orders *wire.FleetOrders) {
+	if !proto.Equal(orders, a.orders) {
+		a.orders = orders
+		a.dataplane.Obey(orders)
 	}
 }
 

@@ -61,7 +61,10 @@ type Breaker struct {
 	openUntil time.Duration
 	trips     int // since the backoff was last reset
 
-	probes struct{ admitted, passed, failed int }
+	probes Probes
+
+	following bool
+	granted   int // the probes that it may admit while following
 
 	rampFrom, rampUntil time.Duration
 	rampCredit          float64
@@ -135,7 +138,7 @@ func (b *Breaker) PinClosed(now time.Duration) {
 // PinOpen keeps the breaker Open until Unpin.
 func (b *Breaker) PinOpen(now time.Duration) {
 	b.forgive(now)
-	b.pinned, b.cause, b.openUntil = true, Cause{Trigger: Forced}, Never
+	b.pinned, b.following, b.cause, b.openUntil = true, false, Cause{Trigger: Forced}, Never
 	b.enter(now, Open)
 }
 
@@ -158,7 +161,8 @@ func (b *Breaker) forgive(now time.Duration) {
 	}
 }
 
-func (b *Breaker) trip(now time.Duration, cause Cause, retryAfter time.Duration) {
+// Trip opens the breaker for the next step of its backoff, or for retryAfter if that is set and honored.
+func (b *Breaker) Trip(now time.Duration, cause Cause, retryAfter time.Duration) {
 	b.forgive(now)
 	delay := b.config.Backoff.Delay(b.trips, b.owner.Random())
 	if b.config.HonorRetryAfter && retryAfter > 0 {
@@ -169,7 +173,8 @@ func (b *Breaker) trip(now time.Duration, cause Cause, retryAfter time.Duration)
 	b.enter(now, Open)
 }
 
-func (b *Breaker) recover(now time.Duration) {
+// Recover closes the breaker and starts its ramp.
+func (b *Breaker) Recover(now time.Duration) {
 	b.enter(now, Closed)
 	b.rampFrom, b.rampUntil, b.rampCredit = now, now+b.config.Ramp, b.owner.Random()
 }
@@ -177,11 +182,11 @@ func (b *Breaker) recover(now time.Duration) {
 // enter starts a new generation, which voids every ticket that is out.
 func (b *Breaker) enter(now time.Duration, state State) {
 	b.generation++
-	b.probes.admitted, b.probes.passed, b.probes.failed = 0, 0, 0
+	b.probes = Probes{}
 	b.streak, b.rampUntil = b.streak[:0], 0
 	if state == Closed {
 		b.window.clear()
-		b.cause = Cause{}
+		b.cause, b.following = Cause{}, false
 	}
 	if state != b.state {
 		b.state, b.since = state, now

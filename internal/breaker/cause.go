@@ -13,6 +13,7 @@ const (
 	Streak
 	FailedProbes
 	Forced
+	Followed
 )
 
 // Cause says why a breaker opened: Bad of Calls calls met the trigger.
@@ -33,6 +34,8 @@ func (c Cause) String() string {
 		return fmt.Sprintf("%d of %d probes failed", c.Bad, c.Calls)
 	case Forced:
 		return "forced open"
+	case Followed:
+		return "opened by the fleet"
 	default:
 		return ""
 	}
@@ -50,6 +53,11 @@ func (c *Config) Judge(w Counts) Cause {
 	default:
 		return Cause{}
 	}
+}
+
+// Troubled reports whether counts, however few, reach half of a rate threshold.
+func (c *Config) Troubled(w Counts) bool {
+	return reaches(2*w.Failed, w.Calls, c.FailureRatePercent) || reaches(2*w.Slow, w.Calls, c.SlowRatePercent)
 }
 
 func reaches(bad, calls, percent int) bool {
@@ -74,7 +82,7 @@ func (b *Breaker) culprit(cause Cause) Source {
 	}
 	rest := b.window.total
 	rest.subtract(most)
-	if reaches(2*rest.Failed, rest.Calls, b.config.FailureRatePercent) || reaches(2*rest.Slow, rest.Calls, b.config.SlowRatePercent) {
+	if b.config.Troubled(rest) {
 		return NoSource
 	}
 	return worst

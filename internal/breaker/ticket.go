@@ -19,6 +19,9 @@ type Result struct {
 	RetryAfter time.Duration // from the answer; 0 if it had none
 }
 
+// Probes counts the calls that HalfOpen has let through. Admitted includes those in flight, but not ignored ones.
+type Probes struct{ Admitted, Passed, Failed int }
+
 // Ticket is an admitted call's claim on the breaker. It is good for one Record; the zero Ticket is good for none.
 type Ticket struct {
 	generation uint64
@@ -44,8 +47,8 @@ func (b *Breaker) Admit(now time.Duration) (Ticket, bool) {
 			return Ticket{generation: b.generation}, true
 		}
 	case HalfOpen:
-		if b.probes.admitted < b.config.Probes {
-			b.probes.admitted++
+		if b.probes.Admitted < b.probeLimit() {
+			b.probes.Admitted++
 			return Ticket{generation: b.generation, probe: true}, true
 		}
 	case Open:
@@ -123,17 +126,17 @@ func (b *Breaker) judge(now, retryAfter time.Duration) {
 		b.Forget(source)
 		return
 	}
-	b.trip(now, cause, retryAfter)
+	b.Trip(now, cause, retryAfter)
 }
 
 func (b *Breaker) recordProbe(now time.Duration, result Result) {
 	switch result.Outcome {
 	case Ignored:
-		b.probes.admitted--
+		b.probes.Admitted--
 	case Success:
-		b.probes.passed++
+		b.probes.Passed++
 	case Failure:
-		b.probes.failed++
+		b.probes.Failed++
 	}
 	b.judgeProbes(now, result.RetryAfter)
 }
@@ -142,9 +145,10 @@ func (b *Breaker) recordProbe(now time.Duration, result Result) {
 func (b *Breaker) judgeProbes(now, retryAfter time.Duration) {
 	p := b.probes
 	switch {
-	case p.passed >= b.config.Successes:
-		b.recover(now)
-	case p.failed > b.config.Probes-b.config.Successes:
-		b.trip(now, Cause{FailedProbes, p.failed, p.passed + p.failed}, retryAfter)
+	case b.following:
+	case p.Passed >= b.config.Successes:
+		b.Recover(now)
+	case p.Failed > b.config.Probes-b.config.Successes:
+		b.Trip(now, Cause{FailedProbes, p.Failed, p.Passed + p.Failed}, retryAfter)
 	}
 }

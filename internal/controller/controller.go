@@ -66,6 +66,7 @@ func (c *Controller) PublishAll(ctx context.Context) error {
 // Lead makes this replica the one that writes status and Events, until ctx ends.
 func (c *Controller) Lead(ctx context.Context) {
 	c.Hub.ForgetVanished()
+	go c.Hub.LeadFleets(ctx)
 	c.term.current.Store(&tenure{began: time.Now(), over: ctx.Done()})
 	c.status.refreshAll()
 	c.pods.refreshAll(ctx)

@@ -135,6 +135,7 @@ func (c *Call) record(outcome breaker.Outcome, retryAfter time.Duration) {
 	} else if c.endpointEjected() {
 		outcome = breaker.Ignored
 	}
+	c.witness(entryFor(outcome, c.ticket.Slow()), retryAfter)
 	c.route.breaker.Record(c.now(), &c.ticket, breaker.Result{Outcome: outcome, Source: c.source(), RetryAfter: retryAfter})
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
+	"github.com/fusebox-dev/fusebox/internal/breaker/fromwire"
 	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
@@ -101,9 +102,13 @@ func (p *port) next(avoid *endpoint) *endpoint {
 	return nil
 }
 
+func (p *port) ejectionLimit(policy *policy) int {
+	return max(0, min(len(p.ready)*int(policy.config.GetEjection().GetMaxPercent())/100, len(p.ready)-1))
+}
+
 // ejectionRoom is how many more endpoints may be ejected; it is negative when too many are.
 func (p *port) ejectionRoom(policy *policy) int {
-	room := max(0, min(len(p.ready)*int(policy.config.GetEjection().GetMaxPercent())/100, len(p.ready)-1))
+	room := p.ejectionLimit(policy)
 	for _, e := range p.ready {
 		if e.ejectedBy != nil {
 			room--
@@ -121,17 +126,20 @@ func (p *policy) trimEjections() {
 	}
 }
 
+// dispensable reports whether the app could do without the endpoint.
+// Calls that name a pod cannot be sent elsewhere: if it is the last pod that the app uses, the breaker must open.
+func (e *endpoint) dispensable(p *policy) bool {
+	inUse := func(o *endpoint) bool { return o != e && o.usable() && p.guard.clock.Now() < o.usedUntil }
+	return e.port.ejectionLimit(p) > 0 && (!e.named || slices.ContainsFunc(e.port.ready, inUse))
+}
+
 // eject takes an endpoint out of use, and its results out of every breaker, if the rules allow.
 func (p *policy) eject(e *endpoint) bool {
 	now := p.guard.clock.Now()
-	if !e.usable() || e.port.ejectionRoom(p) <= 0 {
+	if !e.usable() || e.port.ejectionRoom(p) <= 0 || !e.dispensable(p) {
 		return false
 	}
-	// Calls that name a pod cannot be sent elsewhere. If it is the last pod that the app uses, the breaker must open.
-	if e.named && !slices.ContainsFunc(e.port.ready, func(o *endpoint) bool { return o != e && o.usable() && now < o.usedUntil }) {
-		return false
-	}
-	backoff := breakerConfig(p.config.GetRules().GetBreaker()).Backoff
+	backoff := fromwire.Config(p.config.GetRules().GetBreaker()).Backoff
 	if now-e.until >= backoff.ResetAfter {
 		e.trips = 0
 	}

@@ -19,13 +19,13 @@ type Guard struct {
 	policies  map[string]*policy
 	services  map[string]*service
 	claims    claims
-	externals int // how many services are ExternalName ones
 	endpoints map[breaker.Source]*endpoint
 	sources   breaker.Source // the last one handed out
 
 	version   uint64 // grows whenever a Link might match differently
 	connected bool
 	cache     cache
+	orders    orders
 
 	// These are reused, so that a rejection allocates nothing.
 	answer      Answer

@@ -98,7 +98,7 @@ func (l *Link) rematch(name string) {
 	found := l.fixed
 	// Many hosts share an outside address, so it counts only if the call carries no name.
 	vague := found.port == nil || found.basis == externalAddress
-	if l.askName = vague && g.externals > 0 && !isName(to.Host); l.askName {
+	if l.askName = vague && !isName(to.Host) && g.lookup(place{host: anyExternal, port: to.Port}).port != nil; l.askName {
 		l.name = strings.Clone(name)
 		if host := CleanHost(name); isName(host) {
 			if found = g.lookup(place{host: host, port: to.Port}); found.port != nil && !found.port.service.external() {

@@ -63,6 +63,17 @@ func TestMatchingAnExternalName(t *testing.T) {
 	}
 }
 
+func TestNamesMatterOnlyOnThePortsOfAnExternalName(t *testing.T) {
+	w, service := newWorld(t), external(true)
+	service.Ports[0].Number = 443
+	w.setServices(service)
+	for to, want := range map[netip.AddrPort]bool{outside: true, backupIP: false} {
+		link := w.Captured(to)
+		link.Outlook("")
+		equal(t, to.String(), link.Named(), want)
+	}
+}
+
 func TestAPodOfTwoServicesMeetsTheEnforcedPolicy(t *testing.T) {
 	w := newWorld(t, dryRun)
 	other, service := wiretest.Policy(), wiretest.Service(backupIP, pods[0])

@@ -104,6 +104,9 @@ func (p *policy) reset() {
 	p.pardon()
 	for _, r := range p.routes {
 		r.breaker.Reset(p.guard.clock.Now())
+		if r.member != nil {
+			r.member.overrule()
+		}
 	}
 	p.override = wire.Override_STATE_UNSPECIFIED
 	p.notify()
@@ -127,6 +130,7 @@ func (p *policy) applyOverride() {
 	for _, r := range p.routes {
 		r.applyOverride(was, want)
 	}
+	p.obey()
 	if was != want {
 		if p.bypassed() {
 			p.pardon()

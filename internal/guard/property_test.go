@@ -231,7 +231,7 @@ func (s *storm) calm(t *rapid.T) {
 		}
 	}
 	s.Apply(&wire.Update{Replace: true})
-	equal(t, "what is left of the config", len(s.policies)+len(s.services)+len(s.claims)+len(s.endpoints)+s.externals, 0)
+	equal(t, "what is left of the config", len(s.policies)+len(s.services)+len(s.claims)+len(s.endpoints), 0)
 	equal(t, "the next timer", s.clock.Next(), clock.Never)
 }
 

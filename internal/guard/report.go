@@ -81,6 +81,7 @@ func (r *route) report() *wire.BreakerReport {
 	report := &wire.BreakerReport{
 		Route: r.name, State: wire.BreakerState(status.State), Since: g.stamp(status.Since), Cause: status.Cause.String(),
 		WindowCalls: count32(status.Window.Calls), WindowFailures: count32(status.Window.Failed), TotalCalls: r.traffic.stats.Calls,
+		Fleet: r.member.evidence(),
 	}
 	if status.State == breaker.Open {
 		if at, known := r.nextProbe(status); known {
@@ -89,6 +90,9 @@ func (r *route) report() *wire.BreakerReport {
 	}
 	if reason := r.policy.config.GetOverride().GetReason(); status.Cause.Trigger == breaker.Forced && reason != "" {
 		report.Cause += ": " + reason
+	}
+	if status.Cause.Trigger == breaker.Followed {
+		report.Cause += ": " + r.fleetCause
 	}
 	return report
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
+	"github.com/fusebox-dev/fusebox/internal/breaker/fromwire"
 	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
@@ -22,6 +23,9 @@ type route struct {
 
 	breaker *breaker.Breaker
 	timer   clock.Timer // moves the breaker to HalfOpen without traffic
+
+	member     *member // nil unless it is part of a fleet
+	fleetCause string  // the evidence on which the fleet last opened it
 
 	active   int       // calls that hold a place in the bulkhead
 	queue    list.List // of *Call, waiting for one
@@ -47,29 +51,8 @@ func (r *route) now() time.Duration { return r.policy.guard.clock.Now() }
 
 func (r *route) configure(config *wire.Route) {
 	r.prefix, r.methods, r.rules = strings.TrimRight(config.GetPathPrefix(), "/"), config.GetMethods(), config.GetRules()
-	r.breaker.Reconfigure(r.now(), breakerConfig(r.rules.GetBreaker()))
+	r.breaker.Reconfigure(r.now(), fromwire.Config(r.rules.GetBreaker()))
 	r.admitQueued()
-}
-
-func breakerConfig(b *wire.Breaker) breaker.Config {
-	return breaker.Config{
-		Window:              breaker.Shape{Duration: time.Duration(b.GetWindowDuration()), Calls: int(b.GetWindowCalls())},
-		FailureRatePercent:  int(b.GetFailureRatePercent()),
-		MinimumCalls:        int(b.GetMinimumCalls()),
-		ConsecutiveFailures: int(b.GetConsecutiveFailures()),
-		SlowRatePercent:     int(b.GetSlowRatePercent()),
-		Backoff: breaker.Backoff{
-			Initial:       time.Duration(b.GetBackoffInitial()),
-			Multiplier:    b.GetBackoffMultiplier(),
-			Max:           time.Duration(b.GetBackoffMax()),
-			JitterPercent: int(b.GetBackoffJitterPercent()),
-			ResetAfter:    time.Duration(b.GetBackoffResetAfter()),
-		},
-		HonorRetryAfter: b.GetHonorRetryAfter(),
-		Probes:          int(b.GetProbes()),
-		Successes:       int(b.GetSuccesses()),
-		Ramp:            time.Duration(b.GetRamp()),
-	}
 }
 
 func (r *route) matches(method, path string) bool {
@@ -104,6 +87,7 @@ func (r *route) off() bool { return r.policy.removed || r.policy.bypassed() }
 
 func (r *route) retire() {
 	r.retired = true
+	r.leaveFleet()
 	r.policy.guard.clock.Stop(&r.timer)
 	r.admitQueued()
 }

@@ -103,6 +103,9 @@ type place struct {
 	port uint16
 }
 
+// anyExternal stands for the hosts of all ExternalName Services. No real host is in capitals once it is clean.
+const anyExternal = "EXTERNAL"
+
 // basis is why a Service claims a place. Lower is stronger.
 type basis uint8
 
@@ -143,15 +146,15 @@ func (g *Guard) claim(s *service) {
 				add(place{addr: addr.Addr(), port: addr.Port()}, byPod, e)
 			}
 		}
+		if s.external() {
+			add(place{host: anyExternal, port: p.number}, externalName, nil)
+		}
 		if s.config.GetClaimsExternalName() {
 			add(place{host: CleanHost(s.config.GetExternalName()), port: p.number}, externalName, nil)
 			for _, ip := range s.resolved {
 				add(place{addr: ip, port: p.number}, externalAddress, nil)
 			}
 		}
-	}
-	if s.external() {
-		g.externals++
 	}
 }
 
@@ -163,9 +166,6 @@ func (g *Guard) unclaim(s *service) {
 		}
 	}
 	s.places = s.places[:0]
-	if s.external() {
-		g.externals--
-	}
 }
 
 // lookup returns the strongest claim on a place; its port is nil if there is none.

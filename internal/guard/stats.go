@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
+	"github.com/fusebox-dev/fusebox/internal/breaker/fromwire"
 )
 
 // LatencyBounds are the upper ends of the latency buckets.
@@ -79,7 +80,7 @@ func (g *Guard) Snapshot() []PolicySnapshot {
 			if r.traffic != nil {
 				snapshot.Routes = append(snapshot.Routes, RouteSnapshot{
 					Name: r.name, Stats: r.traffic.stats,
-					Status: r.breaker.Status(r.now()), Config: breakerConfig(r.rules.GetBreaker()),
+					Status: r.breaker.Status(r.now()), Config: fromwire.Config(r.rules.GetBreaker()),
 					Active: r.active, Queued: r.queue.Len(), MaxConcurrent: int(r.rules.GetBulkhead().GetMaxConcurrent()),
 				})
 			}

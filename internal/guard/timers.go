@@ -113,6 +113,7 @@ func (c *Call) turnSlow() {
 	case c.ticket.Probe():
 		c.record(breaker.Failure, 0)
 	case !c.endpointEjected():
+		c.witness(breaker.Counts{Calls: 1, Slow: 1}, 0)
 		c.route.breaker.Slow(c.now(), &c.ticket, c.source())
 	}
 }

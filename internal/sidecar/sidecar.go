@@ -44,7 +44,8 @@ type Sidecar struct {
 	running sync.WaitGroup
 	stop    context.CancelFunc
 
-	connected  bool // belongs to the loop
+	connected, applied, led bool // belong to the loop
+
 	configured chan struct{}
 	configure  sync.Once
 }
@@ -112,10 +113,10 @@ func (s *Sidecar) Apply(update *wire.Update) {
 	var names []string
 	s.loop.Do(func() {
 		s.guard.Apply(update)
+		s.noteApplied(update)
 		names = s.guard.ExternalNames()
 	})
 	s.names.want(names)
-	s.configure.Do(func() { close(s.configured) })
 }
 
 // SetConnected implements agent.Dataplane.

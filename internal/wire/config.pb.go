@@ -460,6 +460,7 @@ type Policy struct {
 	Override *Override `protobuf:"bytes,9,opt,name=override,proto3" json:"override,omitempty"`
 	// The fusebox.dev/reset-at annotation. A change to another non-empty value resets the breakers.
 	ResetAt       string `protobuf:"bytes,10,opt,name=reset_at,json=resetAt,proto3" json:"reset_at,omitempty"`
+	Fleet         *Fleet `protobuf:"bytes,11,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -562,6 +563,13 @@ func (x *Policy) GetResetAt() string {
 		return x.ResetAt
 	}
 	return ""
+}
+
+func (x *Policy) GetFleet() *Fleet {
+	if x != nil {
+		return x.Fleet
+	}
+	return nil
 }
 
 type Route struct {
@@ -1769,7 +1777,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\ffusebox.wire\"\xdd\x01\n" +
+	"\fconfig.proto\x12\ffusebox.wire\x1a\vfleet.proto\"\xdd\x01\n" +
 	"\x06Update\x12\x18\n" +
 	"\areplace\x18\x01 \x01(\bR\areplace\x120\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x14.fusebox.wire.PolicyR\bpolicies\x12)\n" +
@@ -1794,7 +1802,7 @@ const file_config_proto_rawDesc = "" +
 	"\x03ips\x18\x01 \x03(\tR\x03ips\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x14\n" +
 	"\x05ready\x18\x03 \x01(\bR\x05ready\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"\xe5\x02\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\x90\x03\n" +
 	"\x06Policy\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1e\n" +
@@ -1808,7 +1816,8 @@ const file_config_proto_rawDesc = "" +
 	"\x03tls\x18\b \x01(\v2\x11.fusebox.wire.TlsR\x03tls\x122\n" +
 	"\boverride\x18\t \x01(\v2\x16.fusebox.wire.OverrideR\boverride\x12\x19\n" +
 	"\breset_at\x18\n" +
-	" \x01(\tR\aresetAt\"\x81\x01\n" +
+	" \x01(\tR\aresetAt\x12)\n" +
+	"\x05fleet\x18\v \x01(\v2\x13.fusebox.wire.FleetR\x05fleet\"\x81\x01\n" +
 	"\x05Route\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vpath_prefix\x18\x02 \x01(\tR\n" +
@@ -1958,6 +1967,7 @@ var file_config_proto_goTypes = []any{
 	(*Ejection)(nil),        // 21: fusebox.wire.Ejection
 	(*Tls)(nil),             // 22: fusebox.wire.Tls
 	(*Override)(nil),        // 23: fusebox.wire.Override
+	(*Fleet)(nil),           // 24: fusebox.wire.Fleet
 }
 var file_config_proto_depIdxs = []int32{
 	6,  // 0: fusebox.wire.Update.policies:type_name -> fusebox.wire.Policy
@@ -1970,26 +1980,27 @@ var file_config_proto_depIdxs = []int32{
 	21, // 7: fusebox.wire.Policy.ejection:type_name -> fusebox.wire.Ejection
 	22, // 8: fusebox.wire.Policy.tls:type_name -> fusebox.wire.Tls
 	23, // 9: fusebox.wire.Policy.override:type_name -> fusebox.wire.Override
-	8,  // 10: fusebox.wire.Route.rules:type_name -> fusebox.wire.Rules
-	9,  // 11: fusebox.wire.Rules.breaker:type_name -> fusebox.wire.Breaker
-	10, // 12: fusebox.wire.Rules.failures:type_name -> fusebox.wire.Failures
-	12, // 13: fusebox.wire.Rules.timeouts:type_name -> fusebox.wire.Timeouts
-	13, // 14: fusebox.wire.Rules.retry:type_name -> fusebox.wire.Retry
-	14, // 15: fusebox.wire.Rules.bulkhead:type_name -> fusebox.wire.Bulkhead
-	15, // 16: fusebox.wire.Rules.fallback:type_name -> fusebox.wire.Fallback
-	11, // 17: fusebox.wire.Failures.http_statuses:type_name -> fusebox.wire.StatusRange
-	11, // 18: fusebox.wire.Failures.ignored_http_statuses:type_name -> fusebox.wire.StatusRange
-	16, // 19: fusebox.wire.Fallback.cache:type_name -> fusebox.wire.Cache
-	17, // 20: fusebox.wire.Fallback.service:type_name -> fusebox.wire.FallbackService
-	18, // 21: fusebox.wire.Fallback.response:type_name -> fusebox.wire.Response
-	20, // 22: fusebox.wire.Fallback.grpc_response:type_name -> fusebox.wire.GrpcResponse
-	19, // 23: fusebox.wire.Response.headers:type_name -> fusebox.wire.Header
-	1,  // 24: fusebox.wire.Override.state:type_name -> fusebox.wire.Override.State
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	24, // 10: fusebox.wire.Policy.fleet:type_name -> fusebox.wire.Fleet
+	8,  // 11: fusebox.wire.Route.rules:type_name -> fusebox.wire.Rules
+	9,  // 12: fusebox.wire.Rules.breaker:type_name -> fusebox.wire.Breaker
+	10, // 13: fusebox.wire.Rules.failures:type_name -> fusebox.wire.Failures
+	12, // 14: fusebox.wire.Rules.timeouts:type_name -> fusebox.wire.Timeouts
+	13, // 15: fusebox.wire.Rules.retry:type_name -> fusebox.wire.Retry
+	14, // 16: fusebox.wire.Rules.bulkhead:type_name -> fusebox.wire.Bulkhead
+	15, // 17: fusebox.wire.Rules.fallback:type_name -> fusebox.wire.Fallback
+	11, // 18: fusebox.wire.Failures.http_statuses:type_name -> fusebox.wire.StatusRange
+	11, // 19: fusebox.wire.Failures.ignored_http_statuses:type_name -> fusebox.wire.StatusRange
+	16, // 20: fusebox.wire.Fallback.cache:type_name -> fusebox.wire.Cache
+	17, // 21: fusebox.wire.Fallback.service:type_name -> fusebox.wire.FallbackService
+	18, // 22: fusebox.wire.Fallback.response:type_name -> fusebox.wire.Response
+	20, // 23: fusebox.wire.Fallback.grpc_response:type_name -> fusebox.wire.GrpcResponse
+	19, // 24: fusebox.wire.Response.headers:type_name -> fusebox.wire.Header
+	1,  // 25: fusebox.wire.Override.state:type_name -> fusebox.wire.Override.State
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -1997,6 +2008,7 @@ func file_config_proto_init() {
 	if File_config_proto != nil {
 		return
 	}
+	file_fleet_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

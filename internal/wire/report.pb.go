@@ -172,7 +172,9 @@ type BreakerReport struct {
 	WindowCalls    uint32 `protobuf:"varint,6,opt,name=window_calls,json=windowCalls,proto3" json:"window_calls,omitempty"`
 	WindowFailures uint32 `protobuf:"varint,7,opt,name=window_failures,json=windowFailures,proto3" json:"window_failures,omitempty"`
 	// Every call since the breaker was made, rejected ones too.
-	TotalCalls    uint64 `protobuf:"varint,8,opt,name=total_calls,json=totalCalls,proto3" json:"total_calls,omitempty"`
+	TotalCalls uint64 `protobuf:"varint,8,opt,name=total_calls,json=totalCalls,proto3" json:"total_calls,omitempty"`
+	// Set while the breaker is part of a fleet.
+	Fleet         *FleetEvidence `protobuf:"bytes,9,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +265,13 @@ func (x *BreakerReport) GetTotalCalls() uint64 {
 	return 0
 }
 
+func (x *BreakerReport) GetFleet() *FleetEvidence {
+	if x != nil {
+		return x.Fleet
+	}
+	return nil
+}
+
 type EjectedEndpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// ip:port.
@@ -328,14 +337,14 @@ var File_report_proto protoreflect.FileDescriptor
 
 const file_report_proto_rawDesc = "" +
 	"\n" +
-	"\freport.proto\x12\ffusebox.wire\"\xec\x01\n" +
+	"\freport.proto\x12\ffusebox.wire\x1a\vfleet.proto\"\xec\x01\n" +
 	"\fPolicyReport\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1b\n" +
 	"\tlast_call\x18\x03 \x01(\x03R\blastCall\x127\n" +
 	"\bbreakers\x18\x04 \x03(\v2\x1b.fusebox.wire.BreakerReportR\bbreakers\x127\n" +
 	"\aejected\x18\x05 \x03(\v2\x1d.fusebox.wire.EjectedEndpointR\aejected\x12)\n" +
-	"\x10connection_level\x18\x06 \x01(\bR\x0fconnectionLevel\"\x8f\x02\n" +
+	"\x10connection_level\x18\x06 \x01(\bR\x0fconnectionLevel\"\xc2\x02\n" +
 	"\rBreakerReport\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.fusebox.wire.BreakerStateR\x05state\x12\x14\n" +
@@ -346,7 +355,8 @@ const file_report_proto_rawDesc = "" +
 	"\fwindow_calls\x18\x06 \x01(\rR\vwindowCalls\x12'\n" +
 	"\x0fwindow_failures\x18\a \x01(\rR\x0ewindowFailures\x12\x1f\n" +
 	"\vtotal_calls\x18\b \x01(\x04R\n" +
-	"totalCalls\"U\n" +
+	"totalCalls\x121\n" +
+	"\x05fleet\x18\t \x01(\v2\x1b.fusebox.wire.FleetEvidenceR\x05fleet\"U\n" +
 	"\x0fEjectedEndpoint\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -375,16 +385,18 @@ var file_report_proto_goTypes = []any{
 	(*PolicyReport)(nil),    // 1: fusebox.wire.PolicyReport
 	(*BreakerReport)(nil),   // 2: fusebox.wire.BreakerReport
 	(*EjectedEndpoint)(nil), // 3: fusebox.wire.EjectedEndpoint
+	(*FleetEvidence)(nil),   // 4: fusebox.wire.FleetEvidence
 }
 var file_report_proto_depIdxs = []int32{
 	2, // 0: fusebox.wire.PolicyReport.breakers:type_name -> fusebox.wire.BreakerReport
 	3, // 1: fusebox.wire.PolicyReport.ejected:type_name -> fusebox.wire.EjectedEndpoint
 	0, // 2: fusebox.wire.BreakerReport.state:type_name -> fusebox.wire.BreakerState
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 3: fusebox.wire.BreakerReport.fleet:type_name -> fusebox.wire.FleetEvidence
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_report_proto_init() }
@@ -392,6 +404,7 @@ func file_report_proto_init() {
 	if File_report_proto != nil {
 		return
 	}
+	file_fleet_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -575,7 +575,9 @@ type Heartbeat struct {
 	// host:port of the leader, when that is another replica. The sidecar stays until the leader has accepted it.
 	Leader string `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
 	// This replica cannot reach the API server, so the endpoints that it sent may be out of date.
-	Stale         bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Set by the leader alone, if only to say that it has no orders.
+	Fleet         *FleetOrders `protobuf:"bytes,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -624,11 +626,18 @@ func (x *Heartbeat) GetStale() bool {
 	return false
 }
 
+func (x *Heartbeat) GetFleet() *FleetOrders {
+	if x != nil {
+		return x.Fleet
+	}
+	return nil
+}
+
 var File_stream_proto protoreflect.FileDescriptor
 
 const file_stream_proto_rawDesc = "" +
 	"\n" +
-	"\fstream.proto\x12\ffusebox.wire\x1a\freport.proto\"\x9c\x01\n" +
+	"\fstream.proto\x12\ffusebox.wire\x1a\vfleet.proto\x1a\freport.proto\"\x9c\x01\n" +
 	"\x0eSidecarMessage\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x13.fusebox.wire.HelloH\x00R\x05hello\x12%\n" +
 	"\x03ack\x18\x02 \x01(\v2\x11.fusebox.wire.AckH\x00R\x03ack\x12.\n" +
@@ -655,10 +664,11 @@ const file_stream_proto_rawDesc = "" +
 	"\x03Ack\x12\x17\n" +
 	"\atoo_new\x18\x01 \x03(\x06R\x06tooNew\"@\n" +
 	"\x06Report\x126\n" +
-	"\bpolicies\x18\x01 \x03(\v2\x1a.fusebox.wire.PolicyReportR\bpolicies\"9\n" +
+	"\bpolicies\x18\x01 \x03(\v2\x1a.fusebox.wire.PolicyReportR\bpolicies\"j\n" +
 	"\tHeartbeat\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale*b\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\x12/\n" +
+	"\x05fleet\x18\x03 \x01(\v2\x19.fusebox.wire.FleetOrdersR\x05fleet*b\n" +
 	"\vCaptureMode\x12\x1c\n" +
 	"\x18CAPTURE_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15CAPTURE_MODE_NFTABLES\x10\x01\x12\x1a\n" +
@@ -691,6 +701,7 @@ var file_stream_proto_goTypes = []any{
 	(*Report)(nil),         // 7: fusebox.wire.Report
 	(*Heartbeat)(nil),      // 8: fusebox.wire.Heartbeat
 	(*PolicyReport)(nil),   // 9: fusebox.wire.PolicyReport
+	(*FleetOrders)(nil),    // 10: fusebox.wire.FleetOrders
 }
 var file_stream_proto_depIdxs = []int32{
 	3,  // 0: fusebox.wire.SidecarMessage.hello:type_name -> fusebox.wire.Hello
@@ -702,13 +713,14 @@ var file_stream_proto_depIdxs = []int32{
 	7,  // 6: fusebox.wire.Hello.report:type_name -> fusebox.wire.Report
 	5,  // 7: fusebox.wire.Delta.added:type_name -> fusebox.wire.Entry
 	9,  // 8: fusebox.wire.Report.policies:type_name -> fusebox.wire.PolicyReport
-	1,  // 9: fusebox.wire.Control.Sync:input_type -> fusebox.wire.SidecarMessage
-	2,  // 10: fusebox.wire.Control.Sync:output_type -> fusebox.wire.ManagerMessage
-	10, // [10:11] is the sub-list for method output_type
-	9,  // [9:10] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	10, // 9: fusebox.wire.Heartbeat.fleet:type_name -> fusebox.wire.FleetOrders
+	1,  // 10: fusebox.wire.Control.Sync:input_type -> fusebox.wire.SidecarMessage
+	2,  // 11: fusebox.wire.Control.Sync:output_type -> fusebox.wire.ManagerMessage
+	11, // [11:12] is the sub-list for method output_type
+	10, // [10:11] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_stream_proto_init() }
@@ -716,6 +728,7 @@ func file_stream_proto_init() {
 	if File_stream_proto != nil {
 		return
 	}
+	file_fleet_proto_init()
 	file_report_proto_init()
 	file_stream_proto_msgTypes[0].OneofWrappers = []any{
 		(*SidecarMessage_Hello)(nil),

@@ -71,6 +71,9 @@ func (d *Dataplane) SetConnected(connected bool) {
 	}
 }
 
+// Obey implements agent.Dataplane. With no calls there is nothing to open.
+func (d *Dataplane) Obey(*wire.FleetOrders) {}
+
 // Report implements agent.Dataplane.
 func (d *Dataplane) Report() []*wire.PolicyReport {
 	d.mu.Lock()
