@@ -12,9 +12,9 @@ import (
 
 const (
 	warmUp = 300 * time.Millisecond
-	// allocationLimit leaves room for what a turn allocates however many requests it has: its connections, and the
-	// reports to the manager.
-	allocationLimit = 0.01
+	// allocationLimit leaves room for what a turn allocates however many requests it has: its connections, a scrape
+	// and the reports to the manager. The runtime also counts in batches, so a reading is off by some thousands.
+	allocationLimit = 0.05
 )
 
 // contenders returns the row's proxies that the flags select.
@@ -117,7 +117,7 @@ func measureCPUAndAllocations(ctx context.Context, l *lab, r *row, proxies []*pr
 	}
 	allocations := newLine(r.title+": allocations a request", "", proxies[:1], target{limit: allocationLimit})
 	err = l.inTurns(ctx, proxies[:1], 1, func(p *proxy) error {
-		c, err := p.turn(ctx, l, time.Duration(l.rounds)*l.duration)
+		c, err := p.turn(ctx, l, time.Duration(2*l.rounds)*l.duration)
 		allocations.add(p.name, c.allocations)
 		return err
 	})
@@ -129,21 +129,18 @@ type cost struct{ microseconds, allocations float64 }
 
 // turn runs the row's load, and makes sure that the proxy did the work.
 func (p *proxy) turn(ctx context.Context, l *lab, d time.Duration) (cost, error) {
-	// A scrape allocates. Two in a row tell how much.
-	first, errFirst := p.counters(ctx)
 	before, errBefore := p.counters(ctx)
 	start, errStart := p.cpu()
 	answers, errLoad := p.row.load.run(ctx, l, p.address(), d)
 	end, errEnd := p.cpu()
 	after, errAfter := p.counters(ctx)
-	if err := errors.Join(errFirst, errBefore, errStart, errLoad, errEnd, errAfter); err != nil {
+	if err := errors.Join(errBefore, errStart, errLoad, errEnd, errAfter); err != nil {
 		return cost{}, err
 	}
 	if err := errors.Join(p.counted(after.calls-before.calls, answers), p.row.load.check(ctx, l, p.address())); err != nil {
 		return cost{}, err
 	}
-	scrape := before.allocations - first.allocations
-	return cost{microseconds(end-start) / answers, max(0, after.allocations-before.allocations-scrape) / answers}, nil
+	return cost{microseconds(end-start) / answers, (after.allocations - before.allocations) / answers}, nil
 }
 
 // counted fails if a sidecar let calls pass outside its policy. Under TCP a call is a connection.
