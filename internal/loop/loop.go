@@ -42,6 +42,7 @@ type Loop struct {
 	Clock clock.Clock
 
 	poller  *poller
+	splicer splicer
 	origin  time.Time
 	sockets []*Socket // by descriptor
 	open    int
@@ -63,7 +64,12 @@ func New() (*Loop, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the event loop: %w", err)
 	}
-	return &Loop{Clock: clock.Clock{Wall: time.Now}, poller: p, origin: time.Now()}, nil
+	pipe, err := newSplicer()
+	if err != nil {
+		p.close()
+		return nil, fmt.Errorf("starting the event loop: %w", err)
+	}
+	return &Loop{Clock: clock.Clock{Wall: time.Now}, poller: p, splicer: pipe, origin: time.Now()}, nil
 }
 
 // Run serves until Stop, then closes every socket.
@@ -91,6 +97,7 @@ func (l *Loop) Run() {
 		}
 	}
 	l.poller.close()
+	l.splicer.close()
 }
 
 // Post runs f on the loop soon. It reports false, and does nothing, if the loop has stopped.

@@ -18,6 +18,7 @@ type Socket struct {
 	out  []byte // accepted but not yet written
 
 	connecting bool
+	bulk       bool  // the last read was a large one
 	eof        bool  // nothing more will be read
 	err        error // why, if the peer did not end cleanly
 	writeDead  bool
@@ -63,7 +64,27 @@ func (s *Socket) Peek() []byte {
 
 // Fill reads more if there is any, and reports whether In grew or the input ended.
 func (s *Socket) Fill() bool {
-	if s.events&canRead == 0 || s.eof || s.connecting || len(s.buf)-s.head >= BufferSize {
+	if len(s.In()) >= BufferSize || !s.mayRead() {
+		return false
+	}
+	s.move(BufferSize)
+	s.loop.filled = append(s.loop.filled, s)
+	room := s.buf[len(s.buf):BufferSize]
+	n, errno := receive(s.fd, room)
+	if !s.received(n, errno) || s.eof {
+		return s.eof
+	}
+	s.buf, s.bulk = s.buf[:len(s.buf)+n], n == BufferSize
+	// A short read has emptied the socket, and new bytes will raise a new event. A close that came with them will not.
+	if n < len(room) && s.events&peerClosed == 0 {
+		s.events &^= canRead
+	}
+	return true
+}
+
+// mayRead reports whether a read is worth making, and takes it from the turn's share.
+func (s *Socket) mayRead() bool {
+	if s.events&canRead == 0 || s.eof || s.connecting {
 		return false
 	}
 	if s.loop.reads == 0 {
@@ -71,10 +92,11 @@ func (s *Socket) Fill() bool {
 		return false
 	}
 	s.loop.reads--
-	s.move(BufferSize)
-	s.loop.filled = append(s.loop.filled, s)
-	room := s.buf[len(s.buf):BufferSize]
-	n, errno := receive(s.fd, room)
+	return true
+}
+
+// received notes a read's result, and reports whether it brought news.
+func (s *Socket) received(n int, errno unix.Errno) bool {
 	switch {
 	case errno == unix.EAGAIN:
 		s.events &^= canRead
@@ -83,12 +105,6 @@ func (s *Socket) Fill() bool {
 		s.eof, s.writeDead, s.err = true, true, errno
 	case n == 0:
 		s.eof = true
-	default:
-		s.buf = s.buf[:len(s.buf)+n]
-		// A short read has emptied the socket, and new bytes will raise a new event. A close that came with them will not.
-		if n < len(room) && s.events&peerClosed == 0 {
-			s.events &^= canRead
-		}
 	}
 	return true
 }
@@ -193,14 +209,18 @@ func (s *Socket) send(p []byte, flags uintptr) int {
 		s.events &^= canWrite
 		return max(n, 0)
 	}
-	// What the peer sent before it went is still to be read. The write has used up the error that the read would get.
+	s.writeFailed(errno)
+	return len(p)
+}
+
+// writeFailed leaves what the peer sent before it went to be read. The write has used up the error that the read would get.
+func (s *Socket) writeFailed(errno unix.Errno) {
 	s.writeDead = true
 	s.events |= canRead | peerClosed
 	if !errors.Is(errno, unix.EPIPE) {
 		s.err = errno
 	}
 	s.loop.schedule(s.task)
-	return len(p)
 }
 
 // CloseWrite ends the output, after what is pending.

@@ -102,3 +102,11 @@ func transmit(fd int, p []byte, _ uintptr) (int, unix.Errno) { return withErrno(
 func setOption(fd, level, name, value int)                   { _ = unix.SetsockoptInt(fd, level, name, value) }
 func holdFirstAck(int)                                       {}
 func closeSocket(fd int)                                     { _ = unix.Close(fd) }
+
+type splicer struct{}
+
+func newSplicer() (splicer, error) { return splicer{}, nil }
+func (*splicer) close()            {}
+
+// Splice always declines: macOS has no such call.
+func (*Socket) Splice(*Socket) bool { return false }

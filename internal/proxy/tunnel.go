@@ -4,7 +4,6 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/guard"
 	"github.com/fusebox-dev/fusebox/internal/loop"
-	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
 type tunnelStage uint8
@@ -120,10 +119,13 @@ func (t *tunnel) relay() bool {
 			t.hungUp = false // the relay mirrors it below, and the client may have more to send
 		}
 	}
+	var moved bool
 	if t.deaf {
-		client.Skip(len(client.Peek()))
+		moved = len(client.Peek()) > 0
+		client.Skip(len(client.In()))
+	} else {
+		moved = pipe(client, server)
 	}
-	moved := pipe(client, server)
 	if t.watch != nil {
 		moved = t.pipeFrames() || moved
 	} else {
@@ -146,6 +148,9 @@ func (t *tunnel) relay() bool {
 func pipe(from, to *loop.Socket) bool {
 	if to.Pending() > 0 {
 		return false
+	}
+	if from.Splice(to) {
+		return true
 	}
 	p := from.Peek()
 	to.Write(p)
@@ -171,8 +176,7 @@ func (t *tunnel) pipeFrames() bool {
 	if t.client.Pending() > 0 {
 		return false
 	}
-	o := t.link.Outlook("")
-	wanted := o.Guarded && o.Declared != wire.Protocol_PROTOCOL_TCP
+	wanted := t.streamsMatter(t.link.Outlook(""))
 	if wanted && t.watch.between() {
 		t.client.Write(gracefulGoAway[:])
 		t.stop()

@@ -1,6 +1,8 @@
 package proxy_test
 
 import (
+	"encoding/binary"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -52,6 +54,22 @@ func TestTunnelServerSpeaksFirstAndHalfCloses(t *testing.T) {
 		relay(client, server, strings.Repeat("up", 4<<20))
 		client.close()
 		server.expectClosed()
+	})
+}
+
+func TestTunnelKeepsOrderForAReaderThatStalls(t *testing.T) {
+	eachPolicy(t, func(r *rig) {
+		var numbers []byte
+		for i := range uint32(3 << 20) {
+			numbers = binary.BigEndian.AppendUint32(numbers, i)
+		}
+		client, server := r.exchange("\x01", "")
+		go func() { _, _ = server.conn.Write(numbers); server.close() }()
+		for part := range slices.Chunk(numbers, 1<<20+7) {
+			time.Sleep(5 * time.Millisecond)
+			client.expect(string(part))
+		}
+		client.expectClosed()
 	})
 }
 
