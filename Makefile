@@ -159,6 +159,6 @@ soak: envtest programs ## Fail unless the sidecar's memory stays flat through 10
 	@bin/soak $(ARGS)
 
 .PHONY: bench-control
-bench-control: envtest ## Measure the control plane with up to 5,000 sidecars. Set BENCH_FLAGS=-h for its options.
+bench-control: envtest ## Measure the control plane with up to 5,000 sidecars. ARGS=-help lists the options.
 	go build -o bin/ ./cmd/manager ./test/benchcontrol
-	bin/benchcontrol $(BENCH_FLAGS)
+	bin/benchcontrol $(ARGS)

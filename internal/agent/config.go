@@ -32,7 +32,15 @@ func newConfig() *config {
 }
 
 func (c *config) digests() []uint64 {
-	return slices.AppendSeq(slices.Collect(maps.Keys(c.policies)), maps.Keys(c.services))
+	held := slices.AppendSeq(make([]uint64, 0, len(c.policies)+len(c.services)), maps.Keys(c.policies))
+	held = slices.AppendSeq(held, maps.Keys(c.services))
+	// Entries that could not be applied count too, or the manager would never drop them.
+	for digest := range c.tooNew {
+		if c.policies[digest] == "" && c.services[digest] == "" {
+			held = append(held, digest)
+		}
+	}
+	return held
 }
 
 func (c *config) ack() *wire.Ack {

@@ -12,7 +12,8 @@ import (
 const (
 	// busyInterval is how often counts are reported while there are calls.
 	busyInterval = 2 * time.Second
-	// idleInterval is how often they are looked at afterwards, while windows drain and callers age out.
+	// idleInterval is how often they are reported afterwards, while windows drain and callers age out. It also mends
+	// a report that the manager dropped because it did not know the policy yet.
 	idleInterval = 15 * time.Second
 	// maxReport leaves the rest of a message to Hello's digests.
 	maxReport = wire.MaxSidecarMessage / 4
@@ -34,6 +35,9 @@ func (r *reporter) run(hello *wire.Hello, acks <-chan *wire.Ack) {
 	err := r.stream.Send(&wire.SidecarMessage{Kind: &wire.SidecarMessage_Hello{Hello: hello}})
 	due := time.NewTimer(idleInterval)
 	defer due.Stop()
+	if len(r.last.GetPolicies()) == 0 {
+		due.Stop()
+	}
 	// Each signal is heard once between two reports.
 	changed, active := r.dataplane.Changed(), r.dataplane.Active()
 	for err == nil {
@@ -59,10 +63,14 @@ func (r *reporter) run(hello *wire.Hello, acks <-chan *wire.Ack) {
 }
 
 func (r *reporter) report() error {
-	report := fit(r.dataplane.Report())
-	if proto.Equal(report, r.last) {
-		return nil
+	// This report covers the signals that came while it was due.
+	for _, signal := range []<-chan struct{}{r.dataplane.Changed(), r.dataplane.Active()} {
+		select {
+		case <-signal:
+		default:
+		}
 	}
+	report := fit(r.dataplane.Report())
 	r.last = report
 	r.notBefore = time.Now().Add(time.Duration(wire.ReportCost(proto.Size(report))) * wire.ReportGap)
 	return r.stream.Send(&wire.SidecarMessage{Kind: &wire.SidecarMessage_Report{Report: report}})

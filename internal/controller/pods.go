@@ -135,7 +135,7 @@ func (r *podReconciler) fault(pod *corev1.Pod, namespace *corev1.Namespace, stat
 	}
 	state.absentSince = cmp.Or(state.absentSince, now)
 	if due := state.absentSince.Add(r.term.linger); now.Before(due) {
-		return "", due
+		return coverage.Fault(state.gap), due // what was wrong still is, for all we know
 	}
 	return coverage.Disconnected, time.Time{}
 }

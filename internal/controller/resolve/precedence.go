@@ -20,7 +20,10 @@ type candidate struct {
 }
 
 func (c *candidate) covers(p port) bool {
-	return c.Spec.TargetRef.Port == nil || p.is(*c.Spec.TargetRef.Port)
+	if ref := c.Spec.TargetRef.Port; ref != nil {
+		return p.is(*ref)
+	}
+	return !p.extra
 }
 
 func (c *candidate) reachesNamespace(namespace string) bool {

@@ -19,6 +19,8 @@ import (
 // Past these limits one Service's config would weigh on every sidecar in the cluster.
 const (
 	maxPorts = 1000
+	// maxPolicies holds for each namespace, so that none can crowd out another's.
+	maxPolicies = 100
 	// maxEndpoints counts an endpoint once for each protected port.
 	maxEndpoints = 20_000
 )
@@ -99,8 +101,12 @@ func Resolve(in Inputs) *Target {
 		}
 	}
 	slices.SortFunc(candidates, func(a, b *candidate) int { order, _ := precedence(a, b); return order })
+	accepted := map[string]int{}
 	for _, c := range candidates {
-		if c.Refused = t.conflict(c); c.Refused == nil {
+		if accepted[c.Policy.Namespace] == maxPolicies {
+			c.Refused = problem(v1alpha1.ReasonConflicted, "This namespace has %d stronger policies for the Service, which is the limit.", maxPolicies)
+		} else if c.Refused = t.conflict(c); c.Refused == nil {
+			accepted[c.Policy.Namespace]++
 			t.ranked = append(t.ranked, c)
 		}
 	}
@@ -129,7 +135,7 @@ func (t *Target) checkTarget(c *candidate) *Problem {
 		return problem(v1alpha1.ReasonTargetNotFound, "There is no Service %s in the namespace %s.", key.Name, key.Namespace)
 	case len(t.ports) == 0:
 		return problem(v1alpha1.ReasonUnsupportedTarget, "The Service %s has no TCP port, and only TCP can be protected.", key)
-	case len(t.ports) > maxPorts:
+	case len(t.in.Service.Spec.Ports) > maxPorts:
 		return problem(v1alpha1.ReasonUnsupportedTarget, "The Service %s has more than %d ports.", key, maxPorts)
 	case !slices.ContainsFunc(t.ports, c.covers):
 		return problem(v1alpha1.ReasonPortNotFound, "The Service %s has no TCP port %s. Name a port of the Service, not its targetPort.", key, c.Spec.TargetRef.Port)
@@ -185,7 +191,8 @@ func (t *Target) Service(audience string) *wire.Service {
 	var endpoints int
 	for _, p := range t.ports {
 		c := t.winner(audience, p)
-		if c == nil {
+		// A port that another policy named is, for the winner, just one of "any port".
+		if c == nil || (!p.listed && p.number != 0 && c.Spec.TargetRef.Port == nil) {
 			continue
 		}
 		next := &wire.Port{Number: uint32(p.number), Policy: c.config.GetKey(), Protocol: protocol(c, p)}

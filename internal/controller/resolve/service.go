@@ -20,6 +20,8 @@ type port struct {
 	appProtocol string
 	// listed is false for a port that the Service does not name.
 	listed bool
+	// extra is true if the Service names others. Then the port is covered only by policies that name it.
+	extra bool
 }
 
 func (p port) is(ref intstr.IntOrString) bool {
@@ -48,7 +50,7 @@ func callablePorts(service *corev1.Service, policies []*v1alpha1.CircuitBreakerP
 	for _, policy := range policies {
 		ref := policy.Spec.TargetRef.Port
 		if ref != nil && ref.Type == intstr.Int && ref.IntVal > 0 && !slices.ContainsFunc(ports, func(p port) bool { return p.is(*ref) }) {
-			ports = append(ports, port{number: ref.IntVal})
+			ports = append(ports, port{number: ref.IntVal, extra: !portless})
 		}
 	}
 	slices.SortFunc(ports, func(a, b port) int { return int(a.number - b.number) })
