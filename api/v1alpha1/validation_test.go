@@ -134,7 +134,6 @@ var refusals = []struct{ spec, field, mend string }{
 	{"protocol: TCP, " + route(""), "routes", "remove routes"},
 	{"protocol: TCP, failures: {httpStatuses: [500]}", "failures", "remove failures"},
 	{"protocol: TCP, " + response(""), "fallback", "remove fallback"},
-	{"protocol: TCP, tls: {originate: true}", "tls", "remove tls"},
 	{"protocol: TCP, timeouts: {response: 1s}", "timeouts.response", "use timeouts.connect"},
 	{"protocol: TCP, thresholds: {slowCalls: {longerThan: 1s}}", "thresholds.slowCalls", "remove slowCalls"},
 	{"protocol: TCP, backoff: {honorRetryAfter: true}", "backoff.honorRetryAfter", "remove honorRetryAfter"},
@@ -142,6 +141,8 @@ var refusals = []struct{ spec, field, mend string }{
 	{"protocol: GRPC, " + response(""), "protocol", "use fallback.grpcResponse"},
 	{"protocol: GRPC, " + route("fallback: {cache: {}}"), "protocol", "use fallback.grpcResponse"},
 
+	{"tls: {originate: true}, mode: DryRun", "mode", "unencrypted"},
+	{"tls: {originate: true}, override: {state: Bypass}", "override.state", "use Closed"},
 	{"tls: {port: 443}", "tls.originate", "Required"},
 	{"tls: {originate: true, caConfigMapRef: {name: other/ca}}", "tls.caConfigMapRef.name", "without a namespace"},
 	{"tls: {originate: true, caConfigMapRef: {name: ca, key: /etc/ca.crt}}", "tls.caConfigMapRef.key", "such as ca.crt"},
@@ -209,7 +210,7 @@ func TestEdgesAreAccepted(t *testing.T) {
 		"fallback: {service: {name: backup, port: 8080-tcp}}",
 		"fallback: {response: {status: 204}}",
 		response("headers: {Retry-After: '5', Content-Language: de, Tea: grün}"),
-		"protocol: TCP, retry: {maxAttempts: 2}, bulkhead: {maxConcurrent: 5}, timeouts: {connect: 1s}",
+		"protocol: TCP, retry: {maxAttempts: 2}, tls: {originate: true}, bulkhead: {maxConcurrent: 5}, timeouts: {connect: 1s}",
 		"timeouts: {response: 60s}, retry: {deadline: 1s}",
 		"override: {state: Open, until: 2030-01-01T00:00:00.123456789-08:00}",
 	} {

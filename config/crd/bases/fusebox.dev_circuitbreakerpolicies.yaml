@@ -1577,10 +1577,6 @@ spec:
               message: 'a fallback needs HTTP or gRPC: remove fallback, or change
                 protocol'
               rule: '!has(self.protocol) || self.protocol != ''TCP'' || !has(self.fallback)'
-            - fieldPath: .tls
-              message: 'TLS is originated for HTTP and gRPC alone: remove tls, or
-                change protocol'
-              rule: '!has(self.protocol) || self.protocol != ''TCP'' || !has(self.tls)'
             - fieldPath: .timeouts.response
               message: 'TCP connections have no response to wait for: use timeouts.connect,
                 or change protocol'
@@ -1642,6 +1638,17 @@ spec:
                 || self.routes.all(r, !has(r.fallback) || has(r.fallback.cache) ||
                 has(r.fallback.service) || has(r.fallback.response) || has(r.fallback.grpcResponse)
                 || (has(r.fallback.disabled) && r.fallback.disabled))'
+            - fieldPath: .mode
+              message: 'a dry run adds no TLS, so calls would leave unencrypted: to
+                keep the breaker from opening use override.state Closed, or else remove
+                tls'
+              rule: '!has(self.tls) || !self.tls.originate || !has(self.mode) || self.mode
+                != ''DryRun'''
+            - fieldPath: .override.state
+              message: 'Bypass would turn off tls.originate, so calls would leave
+                unencrypted: use Closed, or remove tls'
+              rule: '!has(self.tls) || !self.tls.originate || !has(self.override)
+                || self.override.state != ''Bypass'''
           status:
             description: What the callers' breakers are doing.
             properties:
