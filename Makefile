@@ -83,6 +83,7 @@ generate: bin/controller-gen bin/protogen bin/protoc-gen-go bin/protoc-gen-go-gr
 manifests: bin/controller-gen bin/helm ## Generate the CRD and RBAC from the Go code, and config/ from the chart.
 	bin/controller-gen crd:allowDangerousTypes=true paths=./api/... output:crd:dir=config/crd/bases
 	bin/controller-gen rbac:roleName=fusebox-manager paths=./internal/... paths=./cmd/manager output:rbac:dir=config/rbac
+	go run ./hack/reference <config/crd/bases/fusebox.dev_circuitbreakerpolicies.yaml >docs/reference.md
 	hack/sync-chart.sh
 
 ##@ Tools
@@ -162,3 +163,7 @@ soak: envtest programs ## Fail unless the sidecar's memory stays flat through 10
 bench-control: envtest ## Measure the control plane with up to 5,000 sidecars. ARGS=-help lists the options.
 	go build -o bin/ ./cmd/manager ./test/benchcontrol
 	bin/benchcontrol $(ARGS)
+
+.PHONY: bench-plugin
+bench-plugin: envtest ## Time the kubectl plugin beside kubectl get, at 10 and 1,000 policies.
+	go test ./internal/plugin -run '^$$' -bench . -benchtime 15x -timeout 20m
