@@ -3,9 +3,11 @@ package proxy
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 )
 
 func h2SeedFrames(f *testing.F) {
@@ -33,6 +35,38 @@ func FuzzFrameHeader(f *testing.F) {
 			t.Fatalf("got %v, want %v", parseFrameHeader(p), want)
 		}
 	})
+}
+
+// Each byte of the input makes a field, of one of a few lengths around those where the encoding changes.
+func FuzzHeaderEncoder(f *testing.F) {
+	f.Add([]byte{0, 1, 2, 3, 4, 5, 6, 7, 0x83, 0x45, 0x25, 5, 5}, uint16(256))
+	f.Fuzz(func(t *testing.T, recipe []byte, tableSize uint16) {
+		var list fields
+		for _, b := range recipe[:min(len(recipe), 32)] {
+			size := []int{0, 126, 127, longValue, 254, 255, 3000, 20_000}[b&7]
+			list = append(list, hpack.HeaderField{Name: strings.Repeat("n", 1+int(b&0x40)*2), Value: strings.Repeat(string('a'+rune(b>>3&7)), size), Sensitive: b&0x80 != 0})
+		}
+		e, decoder := newEncoder(new(bytes.Buffer)), hpack.NewDecoder(headerTableSize, nil)
+		for round := range 4 {
+			if round == 2 {
+				e.SetMaxDynamicTableSize(uint32(tableSize))
+			}
+			got, err := decoder.DecodeFull(e.encode(list).Bytes())
+			if err != nil || !slices.Equal(got, list) {
+				t.Fatalf("block %d does not decode to its fields: %v", round, err)
+			}
+		}
+	})
+}
+
+func TestRepeatedTokenIsCompressed(t *testing.T) {
+	e := newEncoder(new(bytes.Buffer))
+	list := fields{{Name: ":method", Value: "GET"}, {Name: "authorization", Value: strings.Repeat("t", 1000)}}
+	e.encode(list)
+	e.encode(list)
+	if size := e.encode(list).Len(); size != 2 {
+		t.Fatalf("the third block has %d bytes, want one for each field", size)
+	}
 }
 
 // h2Gaps returns the offsets at which the Framer takes a GOAWAY, in as much of p as it can read.

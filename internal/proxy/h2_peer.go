@@ -39,7 +39,7 @@ type peer struct {
 	session *h2
 	up      *upstream    // nil for the client
 	sock    *loop.Socket // nil until connected
-	encoder *hpack.Encoder
+	encoder encoder
 	decoder *hpack.Decoder
 	block   headerBlock
 
@@ -73,7 +73,7 @@ func newPeer(s *h2, up *upstream) *peer {
 	if up != nil {
 		p.speakBy = s.now() + 2*up.patience // the connect timeout
 	}
-	p.encoder = hpack.NewEncoder(&s.proxy.codec.block)
+	p.encoder = newEncoder(&s.proxy.codec.block)
 	p.decoder = hpack.NewDecoder(headerTableSize, p.addField)
 	p.decoder.SetMaxStringLength(maxHeaderList)
 	return p
@@ -155,12 +155,8 @@ func (p *peer) resetStream(id uint32, code http2.ErrCode) {
 	}
 }
 
-func (p *peer) writeHeaders(id uint32, fields []hpack.HeaderField, end bool) {
-	block := &p.session.proxy.codec.block
-	block.Reset()
-	for _, field := range fields {
-		_ = p.encoder.WriteField(field)
-	}
+func (p *peer) writeHeaders(id uint32, list fields, end bool) {
+	block := p.encoder.encode(list)
 	kind, flags := http2.FrameHeaders, http2.Flags(0)
 	if end {
 		flags = http2.FlagHeadersEndStream

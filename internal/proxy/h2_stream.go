@@ -142,6 +142,9 @@ func (st *stream) receive(from *peer, data []byte) {
 }
 
 func (st *stream) step() {
+	if st.up == nil && st.request.queue != nil && st.session.down.buffered >= maxBuffered {
+		st.call.Left() // it cannot wait for its turn any longer: its upload holds credit that running ones need
+	}
 	if st.id != 0 && st.up != nil && st.upID == 0 && !st.lost {
 		st.open()
 	}

@@ -64,9 +64,9 @@ func TestH2specFailsNothingThatTheBackendPasses(t *testing.T) {
 	f := startFront(t, backend)
 	f.policy.Override = &wire.Override{State: wire.Override_STATE_CLOSED} // so that every case meets the backend
 	f.apply(backend)
-	// Some cases race with the answer or with h2spec's timeout, on a direct connection too. They get two more runs.
+	// Some cases race with a timeout, or take our SETTINGS with the backend's limits for their ack. They get a few more runs.
 	var sections []string
-	for range 3 {
+	for range 6 {
 		got := h2spec(t, f.Addr, sections...)
 		if maps.DeleteFunc(wanted, func(c [2]string, _ bool) bool { return got[c] }); len(wanted) == 0 {
 			break

@@ -128,6 +128,24 @@ func TestBulkhead(t *testing.T) {
 	})
 }
 
+func TestQueuedUploadsDoNotStopTheRunningOne(t *testing.T) {
+	t.Parallel()
+	const waiting = 400
+	_, addr := serveStreams(t, unary(echo))
+	r := newRig(t, addr)
+	r.rules.Bulkhead = &wire.Bulkhead{MaxConcurrent: 1, MaxQueued: waiting, MaxWait: int64(time.Hour)}
+	conn := r.apply().grpc(t)
+	ctx, _ := unlimited(t)
+	running, body := openStream(ctx, t, conn, charge), strings.Repeat("x", 60_000)
+	for range waiting {
+		_ = send(openStream(ctx, t, conn, charge), body) // those past the limit are rejected
+	}
+	eventually(t, "uploads are turned away", func() bool { return r.Route("").Rejected[guard.ReasonBulkhead] > 0 })
+	must(t, send(running, strings.Repeat(body, 60)))
+	_, err := recv(running)
+	must(t, err)
+}
+
 func TestFallbackService(t *testing.T) {
 	eachScene(t, func(t *testing.T, s scene) {
 		r, backup := s.rig(t, broken), s.serve(t, echo)
