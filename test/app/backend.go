@@ -7,7 +7,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -150,8 +149,8 @@ func (b *Backend) serveGRPC(_ any, stream grpc.ServerStream) error {
 		return err
 	}
 	if fault := b.admit("", stream.Context().Done()); fault.Code != codes.OK {
-		// With the headers gone, the code travels in trailers.
-		return errors.Join(stream.SendHeader(nil), status.Error(fault.Code, "as asked"))
+		_ = stream.SendHeader(nil) // so that the code travels in trailers
+		return status.Error(fault.Code, "as asked")
 	}
 	return stream.SendMsg(wrapperspb.String(b.name + "\n" + request.GetValue()))
 }

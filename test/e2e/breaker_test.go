@@ -14,16 +14,26 @@ import (
 
 func TestDefaultPolicyOpensAtCall20(t *testing.T) {
 	f := shared(t)
-	s, other := f.service(t, app.HTTP), f.service(t, app.HTTP)
+	s, other := f.service(t, app.HTTP, onePod), f.service(t, app.HTTP, onePod)
 	s.protect(t, "")
 	s.set(t, app.Fault{Status: 500})
 	f.caller.expect(t, s.load(), app.Outcomes{"500": 20, "503 open": 30})
 	s.expectHits(t, 20)
 
-	// Another Service of the same pods is unaffected, with no policy and with one.
+	// Another Service of the same pod is unaffected, with no policy and with one.
 	f.caller.expect(t, other.load(), app.Outcomes{app.OK: 30})
 	other.protect(t, "")
 	f.caller.expect(t, other.load(), app.Outcomes{app.OK: 30})
+}
+
+// The first pod to fail five calls is ejected, and takes them out of the window. No second pod of three can be.
+func TestDefaultPolicyOpensWhenThreePodsOfThreeFail(t *testing.T) {
+	f := shared(t)
+	s := f.service(t, app.HTTP)
+	s.protect(t, "")
+	s.set(t, app.Fault{Status: 500})
+	f.caller.expect(t, s.load(), app.Outcomes{"500": 5 + 20, "503 open": 25})
+	s.expectHits(t, 5+20)
 }
 
 func TestNotFoundNeverOpens(t *testing.T) {

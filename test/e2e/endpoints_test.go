@@ -34,7 +34,7 @@ func TestEachProtocolTripsAndRecovers(t *testing.T) {
 
 func TestGRPCNotFoundNeverOpens(t *testing.T) {
 	f := shared(t)
-	s := f.service(t, app.GRPC)
+	s := f.service(t, app.GRPC, onePod)
 	s.protect(t, staysOpen)
 	s.set(t, app.Fault{Code: codes.NotFound})
 	f.caller.expect(t, s.load(), app.Outcomes{"NotFound": 20})

@@ -88,7 +88,7 @@ func (o *outage) expectTruth(t *testing.T) {
 	o.stuck.awaitEvents(t, "Normal Closed", "Warning Opened")
 	for _, s := range o.healthy {
 		s.awaitReady(t)
-		if events := s.events(t); slices.Contains(events, "Warning Opened") {
+		if events := eventsOf(t, s.Namespace, v1alpha1.Kind, s.Name); slices.Contains(events, "Warning Opened") {
 			t.Errorf("the Events of healthy %s are %q", s.Name, events)
 		}
 	}
@@ -162,12 +162,19 @@ func (o *outage) pauseAPIServer(t *testing.T) {
 	}
 }
 
+// cutStream lasts until the manager has noticed too, while it hears from a sidecar that has no open breaker.
 func (o *outage) cutStream(t *testing.T) {
+	createPod(t, o.namespace, "bystander").await(t)
 	ask(t, o.caller, app.DropAll, streamPort)
 	began := time.Now()
 	o.caller.awaitConnected(t, false)
 	t.Logf("the sidecar noticed after %s", time.Since(began).Round(100*time.Millisecond))
 	o.tripAndRecover(t)
+	eventually(t, func() error {
+		events := eventsOf(t, o.namespace, "Pod", o.caller.Name)
+		return unless(slices.Contains(events, "Warning Disconnected"), "the pod's Events are %q", events)
+	})
+	t.Logf("the manager gave the sidecar up after %s", time.Since(began).Round(time.Second))
 	ask(t, o.caller, app.DropOld, streamPort)
 }
 

@@ -63,11 +63,11 @@ func (s *service) awaitState(t *testing.T, state v1alpha1.State) v1alpha1.Policy
 	return s.awaitPolicy(t, string(state), func(p *v1alpha1.CircuitBreakerPolicy) bool { return p.Status.State == state })
 }
 
-// events returns the policy's Events as "Type Reason", oldest first.
-func (s *service) events(t *testing.T) (list []string) {
+// eventsOf returns an object's Events as "Type Reason", oldest first.
+func eventsOf(t *testing.T, namespace, kind, name string) (list []string) {
 	t.Helper()
 	var events corev1.EventList
-	must(t, kube.List(t.Context(), &events, client.InNamespace(s.Namespace), client.MatchingFields{"involvedObject.kind": v1alpha1.Kind, "involvedObject.name": s.Name}))
+	must(t, kube.List(t.Context(), &events, client.InNamespace(namespace), client.MatchingFields{"involvedObject.kind": kind, "involvedObject.name": name}))
 	slices.SortFunc(events.Items, func(a, b corev1.Event) int {
 		order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
 		return order
@@ -81,7 +81,7 @@ func (s *service) events(t *testing.T) (list []string) {
 func (s *service) awaitEvents(t *testing.T, want ...string) {
 	t.Helper()
 	eventually(t, func() error {
-		got := s.events(t)
+		got := eventsOf(t, s.Namespace, v1alpha1.Kind, s.Name)
 		return unless(slices.Equal(got, want), "the Events of %s are %q, want %q", s.Name, got, want)
 	})
 }

@@ -67,19 +67,25 @@ func shared(t *testing.T) *fixture {
 // service is a Service with a port of the fixture's backends to itself.
 type service struct {
 	*corev1.Service
-	fixture    *fixture
+	backends   *deployment
+	outsider   pod
 	protocol   app.Protocol
 	targetPort int
 }
 
-type serviceOption func(*corev1.ServiceSpec)
+type serviceOption func(*service)
 
-func headless(s *corev1.ServiceSpec) { s.ClusterIP = corev1.ClusterIPNone }
+// onePod puts the outsider alone behind the Service, so that there is no pod to eject.
+func onePod(s *service) {
+	s.Spec.Selector, s.backends = s.outsider.Labels, &deployment{pods: []pod{s.outsider}}
+}
+
+func headless(s *service) { s.Spec.ClusterIP = corev1.ClusterIPNone }
 
 func families(list ...corev1.IPFamily) serviceOption {
-	return func(s *corev1.ServiceSpec) {
-		if s.IPFamilies = list; len(list) > 1 {
-			s.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
+	return func(s *service) {
+		if s.Spec.IPFamilies = list; len(list) > 1 {
+			s.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
 		}
 	}
 }
@@ -88,12 +94,12 @@ func families(list ...corev1.IPFamily) serviceOption {
 func (f *fixture) service(t *testing.T, protocol app.Protocol, options ...serviceOption) *service {
 	t.Helper()
 	port := app.FirstPort[protocol] + int(f.services.Add(1))%app.PortsEach
-	s := &service{fixture: f, protocol: protocol, targetPort: port, Service: &corev1.Service{
+	s := &service{backends: f.backends, outsider: f.outsider, protocol: protocol, targetPort: port, Service: &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: fmt.Sprint(protocol, "-", port)},
 		Spec:       corev1.ServiceSpec{Selector: f.backends.Labels, Ports: []corev1.ServicePort{{Port: servicePort, TargetPort: intstr.FromInt(port)}}},
 	}}
 	for _, option := range options {
-		option(&s.Spec)
+		option(s)
 	}
 	must(t, kube.Create(t.Context(), s.Service))
 	eventually(t, func() error {
@@ -103,7 +109,7 @@ func (f *fixture) service(t *testing.T, protocol app.Protocol, options ...servic
 		for _, slice := range list.Items {
 			endpoints += len(slice.Endpoints)
 		}
-		return errors.Join(err, unless(endpoints == len(f.backends.pods)*len(s.Spec.IPFamilies), "Service %s has %d endpoints", s.Name, endpoints))
+		return errors.Join(err, unless(endpoints == len(s.backends.pods)*len(s.Spec.IPFamilies), "Service %s has %d endpoints", s.Name, endpoints))
 	})
 	for _, ip := range s.Spec.ClusterIPs {
 		if ip != corev1.ClusterIPNone {
@@ -125,7 +131,7 @@ func (s *service) at(host string, port int) app.Load {
 func (s *service) set(t *testing.T, fault app.Fault, only ...pod) {
 	t.Helper()
 	if len(only) == 0 {
-		only = s.fixture.backends.pods
+		only = s.backends.pods
 	}
 	for _, p := range only {
 		ask(t, p, app.SetFault, app.PortFault{Port: s.targetPort, Fault: fault})
@@ -135,7 +141,7 @@ func (s *service) set(t *testing.T, fault app.Fault, only ...pod) {
 // hits returns how many calls have reached the backends since it was last called.
 func (s *service) hits(t *testing.T) (total int) {
 	t.Helper()
-	for _, p := range s.fixture.backends.pods {
+	for _, p := range s.backends.pods {
 		total += ask(t, p, app.TakeHits, s.targetPort)
 	}
 	return total
