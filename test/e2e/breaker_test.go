@@ -103,7 +103,7 @@ func TestRacingCallersSendThreeProbes(t *testing.T) {
 func TestStatusAndEventsFollow(t *testing.T) {
 	f := shared(t)
 	s := f.service(t, app.HTTP)
-	s.protect(t, tripsOnFive+noEjection+"backoff: {initial: 8s}")
+	s.protect(t, tripsOnFive+noEjection+"backoff: {initial: 12s}")
 	s.awaitState(t, v1alpha1.StateClosed)
 
 	s.trip(t, f.caller, s.load())

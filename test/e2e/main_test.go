@@ -3,7 +3,7 @@
 // Package e2e tests Fusebox with real pods, in the throwaway cluster that $E2E_KUBECONFIG names: one dual-stack node
 // that has the images of `make e2e-images`. Pods are driven through the API server.
 //
-// Tests that disturb the manager or the node run one at a time, with pods of their own. Go runs the parallel tests
+// Tests that disturb the manager or the API server run one at a time, with pods of their own. Go runs the parallel tests
 // after those, and they share pods: each Service has a port, and so a backend, to itself.
 package e2e
 

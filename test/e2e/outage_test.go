@@ -111,7 +111,7 @@ func (o *outage) killLeader(t *testing.T) {
 
 func (o *outage) stopManagersAndReplaceBackends(t *testing.T) {
 	forced := o.service(t, app.HTTP)
-	until := time.Now().Add(25 * time.Second)
+	until := time.Now().Add(35 * time.Second)
 	forced.protect(t, fmt.Sprintf("override: {state: Open, until: %q}", until.Format(time.RFC3339)))
 	startManagers := stopManagers(t)
 	o.caller.awaitConnected(t, false)

@@ -201,7 +201,7 @@ func createDeployment(t *testing.T, namespace, name string, replicas int32) *dep
 }
 
 // await returns once all its pods are ready, and none that it knew before is left.
-func (d *deployment) await(t *testing.T) *deployment {
+func (d *deployment) await(t *testing.T) {
 	t.Helper()
 	var list corev1.PodList
 	eventually(t, func() error {
@@ -215,7 +215,6 @@ func (d *deployment) await(t *testing.T) *deployment {
 	for i := range list.Items {
 		d.pods = append(d.pods, pod{&list.Items[i]})
 	}
-	return d
 }
 
 // roll replaces every pod by a rolling update.

@@ -53,9 +53,9 @@ func (s *service) awaitPolicy(t *testing.T, what string, done func(*v1alpha1.Cir
 	return policy.Status
 }
 
-func (s *service) awaitReady(t *testing.T) v1alpha1.PolicyStatus {
+func (s *service) awaitReady(t *testing.T) {
 	t.Helper()
-	return s.awaitPolicy(t, "Ready", policytest.Ready)
+	s.awaitPolicy(t, "Ready", policytest.Ready)
 }
 
 func (s *service) awaitState(t *testing.T, state v1alpha1.State) v1alpha1.PolicyStatus {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestSidecarFaults(t *testing.T) {
+	t.Parallel()
 	install(t)
 	node := createPod(t, ownNamespace(t, nil), "node", onNode)
 	f := own(t)
