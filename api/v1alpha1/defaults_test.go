@@ -16,7 +16,7 @@ import (
 
 // The comments become `kubectl explain` and the reference, so they must not drift from the controller.
 func TestStatedDefaultsAreTheControllers(t *testing.T) {
-	policy, err := submit(t, `retry: {}, bulkhead: {maxConcurrent: 1}, fallback: {cache: {}},
+	policy, err := submit(t, `fleet: {}, retry: {}, bulkhead: {maxConcurrent: 1}, fallback: {cache: {}},
 		thresholds: {slowCalls: {longerThan: 1s}}, tls: {originate: true, caConfigMapRef: {name: ca}}`)
 	if err != nil {
 		t.Fatal(err)

@@ -100,6 +100,11 @@ type PolicySpec struct {
 	// +optional
 	TLS *TLS `json:"tls,omitempty"`
 
+	// Pools the evidence of all callers in a namespace, so that they open together, new pods too, and share one
+	// budget of `recovery.probes`. Each route has a pool of its own. Every caller keeps its own breaker as well.
+	// +optional
+	Fleet *Fleet `json:"fleet,omitempty"`
+
 	// Takes manual control of all the policy's breakers.
 	// +optional
 	Override *Override `json:"override,omitempty"`

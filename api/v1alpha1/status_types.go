@@ -86,6 +86,11 @@ type PolicyStatus struct {
 	// +listType=atomic
 	Breakers []BreakerStatus `json:"breakers,omitempty"`
 
+	// Up to 20 pooled breakers that are not Closed, if the policy has `fleet`.
+	// +optional
+	// +listType=atomic
+	Fleets []FleetStatus `json:"fleets,omitempty"`
+
 	// Up to 20 endpoints that a caller has ejected.
 	// +optional
 	// +listType=atomic
@@ -103,7 +108,7 @@ type PolicyStatus struct {
 	// +optional
 	ConnectionLevel bool `json:"connectionLevel,omitempty"`
 
-	// No caller has enough traffic to reach `minimumCalls`.
+	// No caller has enough traffic to reach `minimumCalls`, and no fleet has.
 	// +optional
 	LowTraffic bool `json:"lowTraffic,omitempty"`
 

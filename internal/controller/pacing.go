@@ -126,9 +126,15 @@ func reachesMinimum(spec v1alpha1.PolicySpec, callers []hub.Caller) bool {
 	for _, route := range spec.Routes {
 		minimum[route.Name] = *route.Thresholds.MinimumCalls
 	}
+	pooled := map[[2]string]int64{} // by namespace and route
 	for _, caller := range callers {
 		for _, b := range caller.Report.GetBreakers() {
-			if int64(b.GetWindowCalls()) >= int64(minimum[b.GetRoute()]) {
+			calls := int64(b.GetWindowCalls())
+			if pool := [2]string{caller.Pod.Namespace, b.GetRoute()}; spec.Fleet != nil {
+				pooled[pool] += calls
+				calls = pooled[pool]
+			}
+			if calls >= int64(minimum[b.GetRoute()]) {
 				return true
 			}
 		}

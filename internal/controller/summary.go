@@ -39,6 +39,7 @@ func summarize(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, seen hub.Obs
 	}
 	if verdict.Refused == nil && seen.InScope {
 		describeCallers(&status, seen.Callers)
+		status.Fleets = trippedFleets(seen.Fleets)
 	}
 	status.Since = old.Since
 	if status.State != old.State {

@@ -98,6 +98,22 @@ func TestAFewBrokenCallersThatReportFirstOpenNobody(t *testing.T) {
 	})
 }
 
+func TestTroubleThatCallersHaveRecoveredFromOpensNobody(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.edit(func(p *wire.Policy) { p.Rules.Breaker.BackoffInitial = int64(2 * second) })
+		s.crash()
+		pods := s.start(5, "shop", busy/10)
+		s.awaitPods(pods, breaker.Open, 2*second)
+		s.heal()
+		s.awaitPods(pods, breaker.Closed, 5*second)
+		for _, p := range pods {
+			p.between = 0
+		}
+		s.run(time.Minute)
+		s.wantNoOpening()
+	})
+}
+
 func TestTheQuorumIsAShareOfTheCallersAndAtLeastTwo(t *testing.T) {
 	for _, tc := range []struct {
 		percent         uint32

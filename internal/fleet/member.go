@@ -23,6 +23,7 @@ type member struct {
 
 	heard time.Duration
 	last  *wire.FleetEvidence
+	since int64  // when its own breaker last changed state
 	total uint64 // of its calls, rejected ones too
 
 	// demand counts its calls since the pool last opened or closed, or since it let a lease lapse.
@@ -35,7 +36,8 @@ type member struct {
 // news is what a report adds to the one before it.
 type news struct {
 	breaker.Counts
-	probes breaker.Probes
+	probes    breaker.Probes
+	recovered bool // its own breaker has closed again
 }
 
 // hear is false for a report that is no later than one already heard.
@@ -53,7 +55,8 @@ func (m *member) hear(now time.Duration, report *wire.BreakerReport) (news, bool
 	if before != nil && order == 0 {
 		return news{}, false
 	}
-	m.heard, m.last = now, keep(e)
+	recovered := before != nil && report.GetState() == wire.BreakerState_BREAKER_STATE_CLOSED && report.GetSince() != m.since
+	m.heard, m.last, m.since = now, keep(e), report.GetSince()
 
 	if e.GetSeries() != before.GetSeries() {
 		before = &wire.FleetEvidence{}
@@ -64,6 +67,7 @@ func (m *member) hear(now time.Duration, report *wire.BreakerReport) (news, bool
 	return news{
 		breaker.Counts{Calls: growth(before.GetCalls(), e.GetCalls()), Failed: growth(before.GetFailed(), e.GetFailed()), Slow: growth(before.GetSlow(), e.GetSlow())},
 		breaker.Probes{Passed: growth(before.GetProbesPassed(), e.GetProbesPassed()), Failed: growth(before.GetProbesFailed(), e.GetProbesFailed())},
+		recovered,
 	}, true
 }
 

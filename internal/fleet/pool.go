@@ -113,7 +113,9 @@ func (p *pool) report(now time.Duration, uid string, report *wire.BreakerReport)
 	}
 	switch p.breaker.State(now) {
 	case breaker.Closed:
-		if news.Counts != (breaker.Counts{}) {
+		if news.recovered { // which has emptied its own window
+			p.breaker.Forget(m.source)
+		} else if news.Counts != (breaker.Counts{}) {
 			p.breaker.Pool(now, m.source, news.Counts)
 		}
 	case breaker.HalfOpen:

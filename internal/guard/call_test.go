@@ -216,8 +216,16 @@ func (mute) Deliver([]Header) {}
 func (mute) Reply(*Answer)    {}
 func (mute) Hangup()          {}
 
+func succeed(c *Call, link *Link, req *Request) {
+	c.Start(link, req, mute{})
+	c.Connected()
+	c.Sent()
+	c.Head(200, req.Headers)
+	c.End()
+}
+
 func TestPlainCallsAndRejectionsAllocateNothing(t *testing.T) {
-	w := newWorld(t, func(p *wire.Policy) { p.Rules.Breaker.BackoffInitial = int64(5 * time.Minute) })
+	w := newWorld(t, func(p *wire.Policy) { p.Rules.Breaker.BackoffInitial, p.Fleet = int64(5*time.Minute), &wire.Fleet{} })
 	var c Call
 	req := &Request{Method: http.MethodGet, Target: "/", Host: "payments", Headers: fields{}}
 	equal(t, "allocations for a rejection", func() float64 {
@@ -226,12 +234,6 @@ func TestPlainCallsAndRejectionsAllocateNothing(t *testing.T) {
 	}(), 0)
 
 	w.wait(5 * time.Minute)
-	equal(t, "allocations for a call", testing.AllocsPerRun(1000, func() {
-		c.Start(w.link, req, mute{})
-		c.Connected()
-		c.Sent()
-		c.Head(200, req.Headers)
-		c.End()
-	}), 0)
+	equal(t, "allocations for a call", testing.AllocsPerRun(1000, func() { succeed(&c, w.link, req) }), 0)
 	w.wantWindow(999, 0)
 }

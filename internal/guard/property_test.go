@@ -135,7 +135,7 @@ type storm struct {
 }
 
 func (s *storm) reload(t *rapid.T) {
-	switch oneOf(t, "change", "rules", "routes", "pods", "override", "mode", "reset", "replace", "delete", "manager") {
+	switch oneOf(t, "change", "rules", "routes", "pods", "override", "mode", "reset", "replace", "delete", "manager", "fleet", "orders") {
 	case "rules":
 		s.edit(func(p *wire.Policy) { p.Rules = drawRules(t) })
 	case "routes":
@@ -150,6 +150,13 @@ func (s *storm) reload(t *rapid.T) {
 		s.edit(func(p *wire.Policy) { p.ResetAt += "1" })
 	case "replace":
 		s.edit(func(p *wire.Policy) { p.Uid += "1" })
+	case "fleet":
+		s.edit(func(p *wire.Policy) { p.Fleet = oneOf(t, "fleet", &wire.Fleet{}, nil) })
+	case "orders":
+		s.Obey(&wire.FleetOrders{Orders: []*wire.FleetOrder{{
+			Uid: s.policy.GetUid(), Route: oneOf(t, "route", "", "reports"), Epoch: oneOf[uint64](t, "epoch", 1, 2, 3),
+			Recovered: oneOf(t, "recovered", false, true), OpenFor: int64(drawSpan(t)), Probes: oneOf[uint32](t, "probes", 0, 1, 2),
+		}}})
 	case "delete":
 		s.Apply(&wire.Update{RemovedPolicies: []string{wiretest.Key}})
 	default:
@@ -216,6 +223,7 @@ func (s *storm) calm(t *rapid.T) {
 		c.cancel()
 	}
 	s.check(t)
+	s.Obey(nil)
 	s.wait(time.Minute)
 	equal(t, "the next timer", s.clock.Next(), clock.Never)
 	for _, r := range s.routes {
@@ -239,6 +247,7 @@ func TestNothingLeaksAndEveryCallEndsOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &storm{resends: map[*caller]bool{}, world: newWorld(t, func(p *wire.Policy) { p.Rules, p.Ejection.ConsecutiveFailures = drawRules(t), 2 })}
 		s.setPods(pods...)
+		s.edit(func(p *wire.Policy) { p.Fleet = oneOf(t, "fleet", &wire.Fleet{}, nil) })
 		s.links = s.world.links(4, []netip.AddrPort{clusterIP, clusterIP, pods[0], pods[1]}...)
 		pass := func(t *rapid.T) { s.wait(drawSpan(t)) }
 		for range 200 {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/fusebox-dev/fusebox/api/v1alpha1"
@@ -119,6 +120,7 @@ func (r *statusReport) render(p *page) {
 	for _, status := range r.Policies {
 		p.separate()
 		status.renderSummary(p)
+		status.renderFleets(p)
 		status.renderBreakers(p)
 		status.renderEjected(p)
 		status.renderEvents(p)
@@ -150,7 +152,7 @@ func (s *policyStatus) renderSummary(p *page) {
 		p.field("Note", text.S("Calls are TCP or TLS, so only connection failures can be seen."))
 	}
 	if s.Status.LowTraffic {
-		p.field("Note", text.S("No caller reaches minimumCalls. Lower it, widen the window, or set consecutiveFailures."))
+		p.field("Note", text.S("No caller reaches minimumCalls. Lower it, widen the window, or set consecutiveFailures or fleet."))
 	}
 }
 
@@ -165,16 +167,30 @@ func describeOverride(o *v1alpha1.Override) string {
 	return description
 }
 
+func (s *policyStatus) renderFleets(p *page) {
+	var rows [][]text.Span
+	for _, f := range s.Status.Fleets {
+		rows = append(rows, []text.Span{
+			text.S(f.Namespace), text.S(f.Route), {Text: string(f.State), Style: stateStyle(f.State)},
+			text.S(p.age(f.OpenedAt.Time)), p.nextProbe(f.NextProbe), text.S(f.Cause),
+		})
+	}
+	p.table(listTitle("Opened by the fleet", len(rows)), []string{"NAMESPACE", "ROUTE", "STATE", "OPENED", "NEXT PROBE", "EVIDENCE"}, rows)
+}
+
+func (p *page) nextProbe(at *metav1.Time) text.Span {
+	if at == nil {
+		return text.S("")
+	}
+	return text.S(p.within(at.Time))
+}
+
 func (s *policyStatus) renderBreakers(p *page) {
 	var rows [][]text.Span
 	for _, b := range s.Status.Breakers {
-		probe := ""
-		if b.NextProbe != nil {
-			probe = p.within(b.NextProbe.Time)
-		}
 		rows = append(rows, []text.Span{
 			text.S(b.Pod), text.S(b.Route), {Text: string(b.State), Style: stateStyle(b.State)},
-			text.S(p.age(b.Since.Time)), text.S(probe), text.S(b.Cause),
+			text.S(p.age(b.Since.Time)), p.nextProbe(b.NextProbe), text.S(b.Cause),
 		})
 	}
 	p.table(listTitle("Breakers that are not Closed", len(rows)), []string{"POD", "ROUTE", "STATE", "SINCE", "NEXT PROBE", "CAUSE"}, rows)

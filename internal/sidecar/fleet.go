@@ -2,13 +2,9 @@ package sidecar
 
 import (
 	"slices"
-	"time"
 
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
-
-// leaderWait is how long a pod's start waits for the leader, when another replica has given it a policy with a fleet.
-const leaderWait = 2 * time.Second
 
 // Obey implements agent.Dataplane.
 func (s *Sidecar) Obey(orders *wire.FleetOrders) {
@@ -20,17 +16,13 @@ func (s *Sidecar) Obey(orders *wire.FleetOrders) {
 	})
 }
 
-// noteApplied lets the app start, unless it should first hear whether a fleet is open. It runs on the loop.
+// noteApplied runs on the loop. Config that has a fleet is whole only with the leader's word on whether that is open,
+// which another replica cannot give.
 func (s *Sidecar) noteApplied(update *wire.Update) {
-	if s.applied {
-		return
-	}
-	s.applied = true
-	if !s.led && slices.ContainsFunc(update.GetPolicies(), func(p *wire.Policy) bool { return p.GetFleet() != nil }) {
-		time.AfterFunc(leaderWait, s.markConfigured)
-	} else {
+	if s.led || !s.applied && !slices.ContainsFunc(update.GetPolicies(), func(p *wire.Policy) bool { return p.GetFleet() != nil }) {
 		s.markConfigured()
 	}
+	s.applied = true
 }
 
 func (s *Sidecar) markConfigured() { s.configure.Do(func() { close(s.configured) }) }

@@ -27,6 +27,7 @@ type part struct {
 var parts = []part{
 	{"latency", (*bench).latency},
 	{"writes", (*bench).writes},
+	{"fleet", (*bench).fleet},
 	{"scale", (*bench).scale},
 }
 
@@ -34,7 +35,7 @@ func main() {
 	b := &bench{}
 	flag.StringVar(&b.program, "manager", "bin/manager", "`path` of the manager")
 	flag.StringVar(&b.sizes, "sizes", "500x100,500x1000,5000x100,5000x1000", "the scale part's `sidecars x policies`")
-	only := flag.String("parts", "latency,writes,scale", "comma-separated `names` of the parts to run")
+	only := flag.String("parts", "latency,writes,fleet,scale", "comma-separated `names` of the parts to run")
 	flag.Parse()
 	ctrl.SetLogger(logr.Discard())
 	if err := run(b, strings.Split(*only, ",")); err != nil {

@@ -67,4 +67,5 @@ spec:
     fallback: {disabled: true}
   ejection: {consecutiveFailures: 3, maxPercent: 0}
   tls: {originate: false, port: 443, caConfigMapRef: {name: private-ca, key: root.pem}}
+  fleet: {quorumPercent: 30}
   override: {state: Bypass, until: "2030-01-01T01:00:00+01:00", reason: migration}

@@ -548,6 +548,20 @@ spec:
                     - RejectedOrFailed
                     type: string
                 type: object
+              fleet:
+                description: |-
+                  Pools the evidence of all callers in a namespace, so that they open together, new pods too, and share one
+                  budget of `recovery.probes`. Each route has a pool of its own. Every caller keeps its own breaker as well.
+                properties:
+                  quorumPercent:
+                    description: |-
+                      The share of the callers in the pooled window that must have seen the trouble themselves. At least two must.
+                      Default: `50`.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                type: object
               mode:
                 description: |-
                   `DryRun` changes no traffic, and reports what `Enforce` would do. Changing the mode resets the breakers.
@@ -1799,8 +1813,46 @@ spec:
                 description: The share of failed calls in all callers' windows, such
                   as `64%`. It is updated when it has moved 5 points.
                 type: string
+              fleets:
+                description: Up to 20 pooled breakers that are not Closed, if the
+                  policy has `fleet`.
+                items:
+                  description: FleetStatus is the pooled breaker of one namespace's
+                    callers.
+                  properties:
+                    cause:
+                      description: The evidence, such as "61 of 120 calls failed (50%)
+                        in 44 of 70 callers".
+                      type: string
+                    namespace:
+                      description: The callers' namespace.
+                      type: string
+                    nextProbe:
+                      description: When an Open fleet will let probes through.
+                      format: date-time
+                      type: string
+                    openedAt:
+                      description: When the fleet opened. Failed probes do not change
+                        it.
+                      format: date-time
+                      type: string
+                    route:
+                      description: The route. It is absent for calls that match none.
+                      type: string
+                    state:
+                      description: '`Open` or `HalfOpen`.'
+                      type: string
+                  required:
+                  - cause
+                  - namespace
+                  - openedAt
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               lowTraffic:
-                description: No caller has enough traffic to reach `minimumCalls`.
+                description: No caller has enough traffic to reach `minimumCalls`,
+                  and no fleet has.
                 type: boolean
               mode:
                 description: The mode in force.

@@ -23,6 +23,7 @@ func defaults() v1alpha1.PolicySpec {
 		Mode:      v1alpha1.ModeEnforce,
 		Ejection:  &v1alpha1.Ejection{ConsecutiveFailures: new(int32(5)), MaxPercent: new(int32(50))},
 		TLS:       &v1alpha1.TLS{CAConfigMapRef: &v1alpha1.ConfigMapKeyRef{Key: "ca.crt"}},
+		Fleet:     &v1alpha1.Fleet{QuorumPercent: new(int32(50))},
 		Rules: v1alpha1.Rules{
 			Window: &v1alpha1.Window{Duration: "60s"},
 			Thresholds: &v1alpha1.Thresholds{
@@ -69,6 +70,9 @@ func Effective(spec v1alpha1.PolicySpec) v1alpha1.PolicySpec {
 	effective.Rules = effectiveRules(spec.Rules)
 	for i, route := range spec.Routes {
 		effective.Routes[i].Rules = effectiveRules(spec.Rules, route.Rules)
+	}
+	if spec.Fleet == nil {
+		effective.Fleet = nil
 	}
 	switch {
 	case spec.TLS == nil || !spec.TLS.Originate:

@@ -41,6 +41,9 @@ func translate(in *Inputs, policy *v1alpha1.CircuitBreakerPolicy, verdict *Verdi
 		Override:   t.override(spec.Override),
 		ResetAt:    verdict.ResetAt,
 	}
+	if spec.Fleet != nil {
+		out.Fleet = &wire.Fleet{QuorumPercent: count(spec.Fleet.QuorumPercent)}
+	}
 	for _, route := range spec.Routes {
 		out.Routes = append(out.Routes, &wire.Route{
 			Name:       route.Name,
