@@ -25,8 +25,12 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
-// drainLimit is short, since the kubelet stops a native sidecar only after the app has exited.
-const drainLimit = 2 * time.Second
+const (
+	// configWait is the longest that a missing manager delays the app.
+	configWait = 5 * time.Second
+	// drainLimit is short, since the kubelet stops a native sidecar only after the app has exited.
+	drainLimit = 2 * time.Second
+)
 
 var errNotCaptured = errors.New("connections are not redirected in this mode")
 
@@ -70,7 +74,7 @@ func parseFlags(args []string) (s settings, err error) {
 	default:
 		return s, fmt.Errorf("--capture %q is neither nftables nor proxy-env", *mode)
 	}
-	s.sidecar.Capturing = s.agent.Capturing
+	s.sidecar.Capturing, s.sidecar.ConfigWait = s.agent.Capturing, configWait
 	return s, nil
 }
 

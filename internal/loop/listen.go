@@ -30,9 +30,11 @@ type Listener struct {
 	accept func(*Socket) *Task
 	spare  *os.File // given up for a moment to shed a connection
 	timer  clock.Timer
+
+	serving bool
 }
 
-// Listen calls accept with each new connection, and then pumps the task that it returns.
+// Listen binds addr. Connections wait in the backlog until Serve, which calls accept with each and pumps the task that it returns.
 func (l *Loop) Listen(addr netip.AddrPort, accept func(*Socket) *Task) (*Listener, error) {
 	fd, err := tcpSocket(addr)
 	if err != nil {
@@ -53,6 +55,12 @@ func (l *Loop) Listen(addr netip.AddrPort, accept func(*Socket) *Task) (*Listene
 	}
 	ln.spare, _ = os.Open(os.DevNull)
 	return ln, nil
+}
+
+// Serve starts to accept.
+func (ln *Listener) Serve() {
+	ln.serving = true
+	ln.socket.loop.schedule(&ln.task)
 }
 
 // Close stops listening.
@@ -76,6 +84,9 @@ func localPort(fd int) uint16 {
 type acceptor Listener
 
 func (a *acceptor) Pump() {
+	if !a.serving {
+		return
+	}
 	l := a.socket.loop
 	for range acceptsPerTurn {
 		fd, err := accept(a.socket.fd)

@@ -50,6 +50,7 @@ func serve(t *testing.T) (*loop.Loop, *loop.Listener) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	listener.Serve()
 	done := make(chan struct{})
 	go func() { l.Run(); close(done) }()
 	t.Cleanup(func() { l.Do(listener.Close); l.Stop(); <-done })

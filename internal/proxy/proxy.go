@@ -48,7 +48,7 @@ func New(l *loop.Loop, g *guard.Guard, locate Locator) *Proxy {
 	return p
 }
 
-// Listen accepts connections on addr, and returns it with its port filled in.
+// Listen binds addr, and returns it with its port filled in. Connections wait until Serve.
 func (p *Proxy) Listen(addr netip.AddrPort) (netip.AddrPort, error) {
 	listener, err := p.loop.Listen(addr, func(client *loop.Socket) *loop.Task { return p.accept(client, addr.Addr().Is6()) })
 	if err != nil {
@@ -56,6 +56,13 @@ func (p *Proxy) Listen(addr netip.AddrPort) (netip.AddrPort, error) {
 	}
 	p.listeners = append(p.listeners, listener)
 	return listener.Addr, nil
+}
+
+// Serve starts to take connections.
+func (p *Proxy) Serve() {
+	for _, listener := range p.listeners {
+		listener.Serve()
+	}
 }
 
 // Close stops listening.

@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -11,14 +10,10 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/metrics"
 )
 
-// configWait is the longest that a missing manager delays the app's start.
-const configWait = 5 * time.Second
-
 // Admin serves /metrics and the probes.
 func (s *Sidecar) Admin() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.Collector(s.Snapshot), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	readyAt := time.Now().Add(configWait)
 
 	mux := http.NewServeMux()
 	// Compressing a few kilobytes is not worth the megabyte that the compressor would keep.
@@ -26,11 +21,9 @@ func (s *Sidecar) Admin() http.Handler {
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) { s.loop.Do(func() {}) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		select {
-		case <-s.configured:
+		case <-s.serving:
 		default:
-			if time.Now().Before(readyAt) {
-				http.Error(w, "waiting for config", http.StatusServiceUnavailable)
-			}
+			http.Error(w, "waiting for config", http.StatusServiceUnavailable)
 		}
 	})
 	return mux

@@ -7,12 +7,15 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/fusebox-dev/fusebox/internal/metrics"
+	"github.com/fusebox-dev/fusebox/internal/sidecar"
 	"github.com/fusebox-dev/fusebox/internal/sidecar/sidecartest"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 	"github.com/fusebox-dev/fusebox/internal/wire/wiretest"
@@ -25,17 +28,39 @@ func fetch(t *testing.T, admin http.Handler, path string) *httptest.ResponseReco
 	return response
 }
 
-func TestReadyOnceConfigured(t *testing.T) {
-	s := sidecartest.Start(t)
+func TestCallsWaitForTheFirstConfig(t *testing.T) {
+	backend := httptest.NewServer(http.NotFoundHandler())
+	defer backend.Close()
+	to := sidecartest.AddrPort(backend.Listener.Addr())
+	s, err := sidecar.Start(sidecar.Options{ConfigWait: time.Hour, Locate: func(int, bool) (netip.AddrPort, error) { return to, nil }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Stop()
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", s.Addr.String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(sidecartest.Patience))
+	_, _ = io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
 	admin := s.Admin()
 	if alive, ready := fetch(t, admin, "/healthz").Code, fetch(t, admin, "/readyz").Code; alive != 200 || ready != 503 {
 		t.Errorf("before config: healthz %d, readyz %d", alive, ready)
 	}
-	s.Apply(&wire.Update{Replace: true})
-	s.SetConnected(false)
-	if ready := fetch(t, admin, "/readyz").Code; ready != 200 {
-		t.Errorf("after config: readyz %d", ready)
+
+	policy := wiretest.Policy()
+	policy.Override = &wire.Override{State: wire.Override_STATE_OPEN}
+	s.Apply(wiretest.Update(policy, wiretest.Service(to)))
+	if answer, _ := io.ReadAll(conn); !strings.HasPrefix(string(answer), "HTTP/1.1 503") {
+		t.Errorf("the early call got %q", answer)
 	}
+	sidecartest.Eventually(t, "it is ready", func() bool { return fetch(t, admin, "/readyz").Code == 200 })
+}
+
+func TestReadyWithoutConfigAfterTheWait(t *testing.T) {
+	admin := sidecartest.Start(t).Admin()
+	sidecartest.Eventually(t, "it is ready", func() bool { return fetch(t, admin, "/readyz").Code == 200 })
 }
 
 func TestMetricsThroughATrip(t *testing.T) {

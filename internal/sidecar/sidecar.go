@@ -29,6 +29,9 @@ type Options struct {
 	Locate proxy.Locator
 	// Capturing says whether the capture rules are in force.
 	Capturing bool
+	// ConfigWait is how long connections wait for the first config before they pass without it.
+	// After a restart the app is already calling, and its calls must not slip past their policies.
+	ConfigWait time.Duration
 }
 
 // Sidecar is a running data plane. It implements agent.Dataplane.
@@ -46,17 +49,18 @@ type Sidecar struct {
 
 	connected, applied, led bool // belong to the loop
 
+	serving    chan struct{}
 	configured chan struct{}
 	configure  sync.Once
 }
 
-// Start begins to serve, with no policies.
+// Start listens, with no policies.
 func Start(options Options) (*Sidecar, error) {
 	l, err := loop.New()
 	if err != nil {
 		return nil, err
 	}
-	s := &Sidecar{options: options, loop: l, guard: guard.New(&l.Clock, rand.Float64), configured: make(chan struct{})}
+	s := &Sidecar{options: options, loop: l, guard: guard.New(&l.Clock, rand.Float64), configured: make(chan struct{}), serving: make(chan struct{})}
 	s.proxy = proxy.New(l, s.guard, options.Locate)
 	s.names = newNames(func(name string, addrs []netip.Addr) { l.Do(func() { s.guard.Resolved(name, addrs) }) })
 	err = s.listen()
@@ -65,6 +69,7 @@ func Start(options Options) (*Sidecar, error) {
 	s.stop = stop
 	s.running.Go(l.Run)
 	s.running.Go(func() { s.names.run(ctx) })
+	s.running.Go(func() { s.serve(ctx) })
 	if err != nil {
 		s.Stop()
 		return nil, err
@@ -82,6 +87,17 @@ func (s *Sidecar) listen() (err error) {
 		return nil
 	}
 	return err
+}
+
+func (s *Sidecar) serve(ctx context.Context) {
+	select {
+	case <-s.configured:
+	case <-time.After(s.options.ConfigWait):
+	case <-ctx.Done():
+		return
+	}
+	s.loop.Do(s.proxy.Serve)
+	close(s.serving)
 }
 
 // Drain waits until the app's connections have ended, or ctx does.
