@@ -23,6 +23,9 @@ const (
 	lastRetry  = 3 * time.Second
 	// silenceLimit is how long a stream may be quiet before its endpoints are no longer trusted.
 	silenceLimit = 5 * wire.HeartbeatInterval / 2
+	// redialAfter is the further wait for a quiet manager. It may just be busy, and a crowd of new handshakes would
+	// keep it so.
+	redialAfter = 6 * time.Second
 	// defaultOrphanAfter outlasts a manager's rollout or a node's failure.
 	defaultOrphanAfter = 5 * time.Minute
 )
@@ -67,7 +70,9 @@ type agent struct {
 	dataplane Dataplane
 	config    *config
 	connected bool
-	orders    *wire.FleetOrders
+	// lost is the address of the last stream that broke.
+	lost   string
+	orders *wire.FleetOrders
 	// silence fires when the manager has been quiet for too long, and orphaned when it has been lost for too long.
 	silence, orphaned *time.Timer
 }
@@ -135,6 +140,7 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 		select {
 		case message, ok := <-l.received:
 			if !ok {
+				a.lost = l.address
 				a.opts.Log.Warn("lost the manager; the last config stays in force", "error", l.err)
 				return nil
 			}
@@ -156,7 +162,7 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 		case <-a.silence.C:
 			a.obey(nil)
 			a.setConnected(false)
-			better = a.redirect(ctx, better, a.opts.Manager, firstRetry)
+			better = a.redirect(ctx, better, a.opts.Manager, redialAfter)
 		case <-a.orphaned.C:
 			a.liftOverrides()
 		case next := <-better.found:
@@ -171,6 +177,9 @@ func (a *agent) follow(ctx context.Context, l *link) *link {
 func (a *agent) heed(ctx context.Context, s *search, beat *wire.Heartbeat) *search {
 	if beat.GetStale() {
 		return a.redirect(ctx, s, a.opts.Manager, lastRetry) // no hurry: the others are likely stale too
+	}
+	if beat.GetLeader() == a.lost {
+		return a.redirect(ctx, s, a.lost, 2*lastRetry) // it is likely dead, and its lease has yet to run out
 	}
 	return a.redirect(ctx, s, beat.GetLeader(), firstRetry)
 }

@@ -40,6 +40,7 @@ func (c *config) digests() []uint64 {
 			held = append(held, digest)
 		}
 	}
+	slices.Sort(held) // or the manager would have to, for all sidecars at once
 	return held
 }
 

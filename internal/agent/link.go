@@ -23,14 +23,17 @@ const (
 	admissionTimeout = 20 * time.Second
 	// window is fixed, which spares the pings with which gRPC would otherwise size it.
 	window = 256 << 10
+	// recordSize keeps TLS records small: the manager holds a buffer as large as the largest, for every sidecar.
+	recordSize = 2 << 10
 )
 
 // link is a stream whose token a manager has accepted.
 type link struct {
-	conn   *grpc.ClientConn
-	stream wire.Control_SyncClient
-	cancel context.CancelFunc
-	closed <-chan struct{}
+	address string
+	conn    *grpc.ClientConn
+	stream  wire.Control_SyncClient
+	cancel  context.CancelFunc
+	closed  <-chan struct{}
 	// received is closed when the stream ends; err then says why.
 	received chan *wire.ManagerMessage
 	err      error
@@ -52,6 +55,7 @@ func (a *agent) seek(ctx context.Context, address string, pause time.Duration) *
 	go func() {
 		defer close(s.found)
 		for failures := 0; sleep(ctx, pause); failures++ {
+			began := time.Now()
 			l, err := a.dial(ctx, address)
 			if err == nil {
 				s.found <- l
@@ -61,7 +65,8 @@ func (a *agent) seek(ctx context.Context, address string, pause time.Duration) *
 			if failures%30 == 1 && ctx.Err() == nil {
 				a.opts.Log.Warn("cannot reach the manager; still trying", "address", address, "error", err)
 			}
-			pause = longer(pause)
+			// A slow refusal is a sign of overload, and earns a longer pause.
+			pause = max(longer(pause), time.Since(began)/2)
 		}
 	}()
 	return s
@@ -89,13 +94,14 @@ func (a *agent) dial(ctx context.Context, address string) (*link, error) {
 		grpc.WithTransportCredentials(credentials.NewTLS(a.tls)),
 		grpc.WithContextDialer(dialTCP),
 		grpc.WithReadBufferSize(0),
+		grpc.WithWriteBufferSize(recordSize),
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window))
 	if err != nil {
 		return nil, err
 	}
 	streamCtx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(context.WithoutCancel(ctx), wire.TokenKey, strings.TrimSpace(string(token))))
-	l := &link{conn: conn, cancel: cancel, closed: streamCtx.Done(), received: make(chan *wire.ManagerMessage), acks: make(chan *wire.Ack, 1)}
+	l := &link{address: address, conn: conn, cancel: cancel, closed: streamCtx.Done(), received: make(chan *wire.ManagerMessage), acks: make(chan *wire.Ack, 1)}
 	admission, done := context.WithTimeout(ctx, admissionTimeout)
 	defer done()
 	defer context.AfterFunc(admission, cancel)()

@@ -19,7 +19,7 @@ import (
 
 const (
 	// maxReviews is the most that a crowd of sidecars, or of impostors, can make the API server do at once.
-	maxReviews    = 16
+	maxReviews    = 64
 	reviewTimeout = 10 * time.Second
 )
 

@@ -13,6 +13,10 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
+// pushCost, times the number of sidecars, is the least time between two pushes: a second for 5,000. So however
+// fast endpoints churn, the manager has time left for heartbeats and for sidecars that connect.
+const pushCost = 200 * time.Microsecond
+
 // Identity is the pod that a token was issued to.
 type Identity struct {
 	Namespace, Name, UID string
@@ -50,6 +54,8 @@ type Hub struct {
 	// sidecars holds the connected and the lingering, by pod UID.
 	sidecars map[string]*sidecar
 	policies map[string]*policyState
+	pushDue  bool
+	nextPush time.Time
 	// fleets is nil on a follower.
 	fleets *fleets
 }
@@ -85,8 +91,22 @@ func (h *Hub) Publish(service string, source Source) error {
 	}
 	h.indexPolicies(previous, next, current.version)
 	h.snapshot.Store(current)
-	h.wakeAll()
+	h.push()
 	return nil
+}
+
+// push has sessions send the latest snapshot: at once, unless the last push was recent.
+func (h *Hub) push() {
+	if h.pushDue {
+		return
+	}
+	h.pushDue = true
+	time.AfterFunc(time.Until(h.nextPush), func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.pushDue, h.nextPush = false, time.Now().Add(time.Duration(len(h.sidecars))*pushCost)
+		h.wakeAll()
+	})
 }
 
 func (h *Hub) indexPolicies(previous, next *target, version uint64) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -20,6 +21,8 @@ const (
 	maxHeaders = 16 << 10
 	// window is fixed, which spares the pings with which gRPC would otherwise size it.
 	window = 64 << 10
+	// writeBuffer is small, because in a push every connection holds one at the same moment.
+	writeBuffer = 4 << 10
 	// patience is how long a peer may take over a handshake, a ping, or a connection with no stream.
 	patience = 20 * time.Second
 )
@@ -36,6 +39,7 @@ func (h *Hub) Serve(ctx context.Context, listener net.Listener, certificate func
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.ReadBufferSize(0), // TLS has one already
+		grpc.WriteBufferSize(writeBuffer),
 	)
 	wire.RegisterControlServer(server, h)
 	defer context.AfterFunc(ctx, server.Stop)()
@@ -57,7 +61,14 @@ func (h *Hub) sync(stream wire.Control_SyncServer) error {
 	if len(tokens) != 1 || tokens[0] == "" {
 		return status.Error(codes.Unauthenticated, "send one token")
 	}
-	pod, err := h.cluster.Authenticate(stream.Context(), tokens[0])
+	// The review grows a deep stack, which this goroutine would keep for as long as the stream lasts.
+	var (
+		pod    Identity
+		err    error
+		review sync.WaitGroup
+	)
+	review.Go(func() { pod, err = h.cluster.Authenticate(stream.Context(), tokens[0]) })
+	review.Wait()
 	if err != nil {
 		return err
 	}

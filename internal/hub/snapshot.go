@@ -157,23 +157,22 @@ func digests(targets []*target, pod scope) []uint64 {
 }
 
 // difference returns the delta that takes a pod from the held digests to what it should hold of the targets.
+// It sorts held.
 func difference(held []uint64, targets []*target, pod scope) *wire.Delta {
-	unused := make(map[uint64]bool, len(held))
-	for _, digest := range held {
-		unused[digest] = true
-	}
+	slices.Sort(held)
+	wanted := make([]bool, len(held))
 	delta := &wire.Delta{}
 	for _, t := range targets {
 		for _, entry := range t.view(pod).entries {
-			if _, ok := unused[entry.GetDigest()]; ok {
-				unused[entry.GetDigest()] = false
+			if i, ok := slices.BinarySearch(held, entry.GetDigest()); ok {
+				wanted[i] = true
 			} else {
 				delta.Added = append(delta.Added, entry)
 			}
 		}
 	}
-	for _, digest := range held {
-		if unused[digest] {
+	for i, digest := range held {
+		if !wanted[i] {
 			delta.Dropped = append(delta.Dropped, digest)
 		}
 	}

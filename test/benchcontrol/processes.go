@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -78,10 +79,14 @@ func (r *replica) metric(ctx context.Context, name string) float64 {
 	return values[name]
 }
 
+// startingAtOnce keeps this one process from starving its own agents while they decode their whole config.
+const startingAtOnce = 50
+
 // crowd is a set of running agents.
 type crowd struct {
 	sidecars []*agenttest.Dataplane
 	stop     func()
+	starting chan struct{}
 	// configured counts those that have had their first config.
 	configured atomic.Int64
 	awaited    atomic.Pointer[arrival]
@@ -101,9 +106,17 @@ func (b *bench) startCrowd(ctx context.Context, size int, address string) (*crow
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	c := &crowd{stop: func() { cancel(); running.Wait() }}
+	c := &crowd{starting: make(chan struct{}, startingAtOnce), stop: func() { cancel(); running.Wait() }}
 	edited := policyKey(b.policies[0])
 	for _, token := range b.tokens[:size] {
+		select {
+		case c.starting <- struct{}{}:
+		case <-time.After(patience):
+			c.stop()
+			return nil, errors.New("sidecars do not get their first config")
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 		sidecar := agenttest.New()
 		sidecar.OnApply = func(update *wire.Update) { c.applied(update, edited) }
 		c.sidecars = append(c.sidecars, sidecar)
@@ -124,6 +137,7 @@ func policyKey(policy *v1alpha1.CircuitBreakerPolicy) string {
 func (c *crowd) applied(update *wire.Update, edited string) {
 	if update.GetReplace() {
 		c.configured.Add(1)
+		<-c.starting
 		return
 	}
 	a := c.awaited.Load()

@@ -68,7 +68,7 @@ func (b *bench) scaleRow(ctx context.Context, f *figures) error {
 		return errors.New("the manager does not report its memory")
 	}
 
-	// All start at once, and at the follower, which is also where the Service leads when the leader has died.
+	// All start at the follower, which is also where the Service leads when the leader has died.
 	began := time.Now()
 	c, err := b.startCrowd(ctx, f.sidecars, follower.streamAddress)
 	if err != nil {
