@@ -47,6 +47,9 @@ func run(ctx context.Context, duration time.Duration, s *storm) (err error) {
 			fmt.Printf("%8s %9d%s\n", time.Since(began).Round(time.Second), s.outcomes.Total(), at)
 		}
 	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
 	if err = errors.Join(err, s.end()); err != nil {
 		return fmt.Errorf("%w\n%s", err, s.Logs())
 	}

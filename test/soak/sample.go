@@ -9,11 +9,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox-dev/fusebox/test/app"
 	"github.com/fusebox-dev/fusebox/test/local"
 )
 
-const kib = 1 << 10
+const (
+	kib = 1 << 10
+	// heap is the index of that gauge.
+	heap = 0
+)
 
 // gauges are what must stay flat: each may end no more than its slack above where it stood early in the run.
 var gauges = [...]struct {
@@ -22,7 +25,7 @@ var gauges = [...]struct {
 }{
 	{"HEAP KiB", "go_memstats_heap_alloc_bytes", kib, 256},
 	{"RESIDENT KiB", "process_resident_memory_bytes", kib, 2048},
-	{"GOROUTINES", "go_goroutines", 1, 1},
+	{"GOROUTINES", "go_goroutines", 1, 2}, // a scrape has a varying number
 	{"DESCRIPTORS", "process_open_fds", 1, 1},
 }
 
@@ -43,29 +46,28 @@ func (s sample) String() (text string) {
 	return text
 }
 
-// takeSample scrapes until the garbage of scraping has caused three collections, which also empty the pools,
-// and keeps each gauge's least value. For the heap that is what is live.
-func takeSample(ctx context.Context, stack *local.Stack) (least sample, err error) {
+// takeSample scrapes until the garbage of scraping has caused three collections, which also empty the pools.
+// It takes each gauge's median, but the heap's least value, which is what is live.
+func takeSample(ctx context.Context, stack *local.Stack) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for i := range least {
-		least[i] = math.Inf(1)
-	}
-	first := math.Inf(1)
+	var scrapes []sample
+	live, first := math.Inf(1), math.Inf(1)
 	for {
 		metrics, err := stack.Metrics(ctx)
 		if err != nil {
-			return least, err
+			return sample{}, err
 		}
+		var now sample
 		for i, gauge := range gauges {
-			least[i] = min(least[i], metrics.Sum(gauge.metric)/gauge.unit)
+			now[i] = metrics.Sum(gauge.metric) / gauge.unit
 		}
 		collections := metrics.Sum("go_gc_duration_seconds")
-		if first = min(first, collections); collections >= first+3 {
-			return least, nil
-		}
-		if err := app.Sleep(ctx, 5*time.Millisecond); err != nil {
-			return least, err
+		scrapes, live, first = append(scrapes, now), min(live, now[heap]), min(first, collections)
+		if collections >= first+3 {
+			now = median(scrapes)
+			now[heap] = live
+			return now, nil
 		}
 	}
 }
