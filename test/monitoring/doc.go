@@ -1,0 +1,2 @@
+// Package monitoring tests config/monitoring: the PodMonitors, the alerts and the dashboard.
+package monitoring
