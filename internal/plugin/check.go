@@ -132,7 +132,7 @@ func (c *cluster) checkPolicies(ctx context.Context, f *findings) error {
 		}
 	}
 	if len(list.Items) == 0 {
-		f.add(levelOK, "The CRD is installed. There are no policies in %s.", c.where())
+		f.add(levelOK, "The CRD is installed, with 0 policies in %s.", c.where())
 	} else if ready > 0 {
 		f.add(levelOK, "%d of %d in %s are in force.", ready, len(list.Items), c.where())
 	}

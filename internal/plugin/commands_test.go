@@ -56,7 +56,7 @@ func TestSteeringARealSidecar(t *testing.T) {
 	if until, _ := override().Until.Parse(); until.Before(before.Add(30*time.Minute-time.Second)) || until.After(time.Now().Add(30*time.Minute+time.Second)) {
 		t.Errorf("until is %v", until)
 	}
-	shop.run("status payments").want(t, 0, "State: Open", "Override: Open until")
+	shop.run("status payments").want(t, 0, "State: Open", "Override: Open until…; ends in …m")
 	shop.run("reset payments").want(t, 0, "done", "warning: …keeps its override")
 	wantCalls(t, call, 503)
 

@@ -21,7 +21,7 @@ import (
 func (in *invocation) explainCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "explain POD SERVICE",
-		Short:             "Show which policy a pod's calls to a Service get, with all defaults, and why not the others",
+		Short:             "Show the policy that a pod gets for a Service, and why",
 		Example:           "  kubectl fusebox explain orders-5d8f7c9b64-x2x4k payments -n shop",
 		Args:              argsAsInUse,
 		ValidArgsFunction: in.completeArgs((*cluster).podNames, (*cluster).serviceNames),

@@ -103,6 +103,14 @@ func (p *page) within(t time.Time) string {
 	return "in " + duration.HumanDuration(t.Sub(p.now))
 }
 
+func (p *page) ending(o *v1alpha1.Override) string {
+	until, err := o.Until.Parse()
+	if err != nil {
+		return "no end is set"
+	}
+	return "ends " + p.within(until)
+}
+
 func stateStyle(state v1alpha1.State) text.Style {
 	switch state {
 	case v1alpha1.StateOpen:

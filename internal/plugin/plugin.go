@@ -60,7 +60,7 @@ func (in *invocation) root() *cobra.Command {
 		Use:   "kubectl-fusebox",
 		Short: "See and steer Fusebox circuit breakers",
 		Long: "See and steer Fusebox circuit breakers.\n\n" +
-			"SERVICE is a Service's name, or NAME.NAMESPACE. All of kubectl's connection flags work, such as --as and --server.",
+			"SERVICE is a Service's name, or NAME.NAMESPACE.\nAll of kubectl's connection flags work, such as --as and --server.",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl fusebox"},
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -87,8 +87,9 @@ func (in *invocation) addFlags(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = flag.Name != "namespace" && flag.Name != "context" && flag.Name != "kubeconfig"
 	})
+	flags.Lookup("kubeconfig").Usage, flags.Lookup("namespace").Usage = "The kubeconfig file to use", "The namespace to work in"
 	flags.VarP(&in.output, "output", "o", "Output format: json")
-	flags.StringVar(&in.managerNamespace, "fusebox-namespace", v1alpha1.ManagerNamespace, "The namespace in which Fusebox is installed")
+	flags.StringVar(&in.managerNamespace, "fusebox-namespace", v1alpha1.ManagerNamespace, "Where it is installed")
 }
 
 func (in *invocation) addAllNamespaces(cmd *cobra.Command) {

@@ -140,7 +140,7 @@ func (s *policyStatus) renderSummary(p *page) {
 	}
 	p.field("State", text.Span{Text: state, Style: stateStyle(s.Status.State)})
 	if override := s.Status.Override; override != nil {
-		p.field("Override", text.Span{Text: describeOverride(override), Style: text.Yellow})
+		p.field("Override", text.Span{Text: describeOverride(override) + "; " + p.ending(override), Style: text.Yellow})
 	}
 	if callers := s.Status.Callers; callers != nil {
 		p.field("Callers", text.S(fmt.Sprintf("%d open, %d half-open, %d closed",

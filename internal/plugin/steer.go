@@ -32,7 +32,7 @@ func (in *invocation) steeringCommands() []*cobra.Command {
 	return []*cobra.Command{
 		in.overrideCommand("open", "Reject every call to a Service", v1alpha1.OverrideOpen),
 		in.overrideCommand("close", "Keep a Service's breakers closed, however many calls fail", v1alpha1.OverrideClosed),
-		in.overrideCommand("bypass", "Turn a Service's policies off: no breaker, timeout, retry or fallback", v1alpha1.OverrideBypass),
+		in.overrideCommand("bypass", "Turn a Service's policies off, timeouts and fallbacks too", v1alpha1.OverrideBypass),
 		in.steeringCommand("resume", "End an open, close or bypass", func(*cobra.Command) (order, error) {
 			return order{summary: "no override"}, nil
 		}),

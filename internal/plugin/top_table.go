@@ -67,7 +67,7 @@ func (r *topRow) cells(p *page) []text.Span {
 	service := text.S(strings.TrimPrefix(r.Service, r.Namespace+"/"))
 	return []text.Span{
 		text.S(r.Namespace), text.S(r.Name), service, {Text: r.state(), Style: style}, text.S(r.Status.Open),
-		text.S(rate), text.S(failures), {Text: trend, Style: style}, text.S(since), text.S(r.why()),
+		text.S(rate), text.S(failures), {Text: trend, Style: style}, text.S(since), text.S(r.why(p)),
 	}
 }
 
@@ -86,10 +86,10 @@ func (r *topRow) state() string {
 	}
 }
 
-func (r *topRow) why() string {
+func (r *topRow) why(p *page) string {
 	switch {
 	case r.Status.Override != nil:
-		return describeOverride(r.Status.Override)
+		return strings.TrimPrefix(r.Status.Override.Reason+", "+p.ending(r.Status.Override), ", ")
 	case len(r.Status.Breakers) > 0 && r.Status.Breakers[0].Route != "":
 		return r.Status.Breakers[0].Route + ": " + r.Status.Breakers[0].Cause
 	case len(r.Status.Breakers) > 0:

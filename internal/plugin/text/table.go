@@ -27,18 +27,25 @@ type Table struct {
 	Rows    [][]Span
 }
 
-// Full renders a table and loses nothing. If it is too wide, the last column moves below each row.
+// Full renders a table and loses nothing. Its last column wraps, or moves below each row if it has little room.
 func (s Screen) Full(t Table, indent string) []string {
 	widths, last := t.widths(), len(t.Columns)-1
-	folded := s.Width > 0 && len(indent)+total(widths) > s.Width
-	if folded {
+	before := len(indent) + total(widths[:last]) + gap
+	if s.Width > 0 && s.Width-before < min(widths[last], 2*narrowest) {
 		widths[last] = 0
 	}
 	lines := []string{indent + s.row(t.titles(), widths)}
 	for _, row := range t.Rows {
-		lines = append(lines, indent+s.row(row, widths))
-		if folded && row[last].Text != "" {
-			lines = append(lines, s.Paragraph(S(indent+"  "), row[last])...)
+		cells, rest, margin := slices.Clone(row), []string{row[last].Text}, len(indent)+gap
+		if widths[last] > 0 {
+			parts := wrap(row[last].Text, s.Width-before)
+			cells[last].Text, rest, margin = parts[0], parts[1:], before
+		}
+		lines = append(lines, indent+s.row(cells, widths))
+		for _, part := range rest {
+			if part != "" {
+				lines = append(lines, s.Paragraph(S(strings.Repeat(" ", margin)), Span{part, row[last].Style})...)
+			}
 		}
 	}
 	return lines

@@ -86,7 +86,7 @@ func (s Screen) Paragraph(label, body Span) []string {
 
 // wrap never splits a word, so that names can be copied, and wraps nothing if there is no room at all.
 func wrap(text string, room int) []string {
-	if room <= 0 || width(text) <= room {
+	if room <= 0 || width(text) <= room || strings.TrimSpace(text) == "" {
 		return []string{text}
 	}
 	var lines []string

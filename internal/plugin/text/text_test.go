@@ -27,6 +27,11 @@ func TestAFullTableLosesNothing(t *testing.T) {
 		"POD                      AGE  CAUSE",
 		"orders-5d8f7c9b64-x2x4k  5s   12 of 20 calls failed (60%)",
 		"web                      -    -")
+	equal(t, Screen{Width: 55}.Full(breakers, ""),
+		"POD                      AGE  CAUSE",
+		"orders-5d8f7c9b64-x2x4k  5s   12 of 20 calls failed",
+		"                              (60%)",
+		"web                      -    -")
 	equal(t, Screen{Width: 28}.Full(breakers, ""),
 		"POD                      AGE",
 		"orders-5d8f7c9b64-x2x4k  5s",
