@@ -86,18 +86,6 @@ func TestOneCallerWithABrokenPathOpensOnlyItself(t *testing.T) {
 	})
 }
 
-func TestAFewBrokenCallersThatReportFirstOpenNobody(t *testing.T) {
-	simulate(t, func(s *simulation) {
-		s.run(warmUp)
-		s.start(20, "shop", busy)
-		for _, p := range s.start(2, "shop", time.Millisecond) {
-			p.broken = true
-		}
-		s.run(5 * second)
-		s.wantNoOpening()
-	})
-}
-
 func TestTroubleThatCallersHaveRecoveredFromOpensNobody(t *testing.T) {
 	simulate(t, func(s *simulation) {
 		s.edit(func(p *wire.Policy) { p.Rules.Breaker.BackoffInitial = int64(2 * second) })

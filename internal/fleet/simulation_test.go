@@ -261,14 +261,22 @@ func (p *pod) sendOrders() {
 	})
 }
 
+func signalled(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p *pod) sendReport() {
 	s, now := p.sim, p.sim.clock.Now()
-	select {
-	case <-p.guard.Changed():
+	if signalled(p.guard.Changed()) {
 		p.reportDue = min(p.reportDue, p.reportNotBefore)
-	case <-p.guard.Active():
+	}
+	if signalled(p.guard.Active()) {
 		p.reportDue = min(p.reportDue, now+2*second)
-	default:
 	}
 	if now < p.reportDue {
 		return
