@@ -85,8 +85,8 @@ func (s *h2) Pump() {
 // read gives each peer one read, so that a download cannot drown out new calls. It reports whether there may be more.
 // Upstreams go first, so that no call is sent to one whose goodbye is already here.
 func (s *h2) read() (more bool) {
-	for i := 0; i < len(s.ups); i++ { // the list may grow meanwhile
-		more = s.ups[i].pump() || more
+	for _, p := range s.ups { // one that is dialled meanwhile has its own event coming
+		more = p.pump() || more
 	}
 	return s.down.pump() || more
 }

@@ -127,6 +127,22 @@ func TestServerThatRecyclesConnectionsLosesNoCall(t *testing.T) {
 	eventually(t, "the client has reconnected a few times", func() bool { return r.dials.Load() > 5 || t.Failed() })
 }
 
+func failuresOfBurst(ctx context.Context, call caller, concurrency int) int {
+	var count atomic.Int32
+	var workers sync.WaitGroup
+	for range concurrency {
+		workers.Go(func() {
+			for range max(2, 30/concurrency) {
+				if call(ctx, charge, "").code != codes.OK {
+					count.Add(1)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return int(count.Load())
+}
+
 func TestOneBadPodOfThreeIsEjected(t *testing.T) {
 	t.Parallel()
 	for _, p := range protocols {
@@ -139,21 +155,7 @@ func TestOneBadPodOfThreeIsEjected(t *testing.T) {
 				}
 				r := newRig(t, addrs...)
 				call, ctx := p.connect(r.apply(), t), bounded(t)
-				burst := func() (failures int) {
-					var count atomic.Int32
-					var workers sync.WaitGroup
-					for range concurrency {
-						workers.Go(func() {
-							for range max(2, 30/concurrency) {
-								if call(ctx, charge, "").code != codes.OK {
-									count.Add(1)
-								}
-							}
-						})
-					}
-					workers.Wait()
-					return int(count.Load())
-				}
+				burst := func() int { return failuresOfBurst(ctx, call, concurrency) }
 
 				home := call(ctx, charge, "").body
 				bad[home[0]-'0'].Store(true)

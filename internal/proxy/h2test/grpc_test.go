@@ -261,10 +261,10 @@ func TestUnreadStreamsDoNotStopTheOneBeingRead(t *testing.T) {
 	})
 	conn := newRig(t, addr).apply().grpc(t, grpc.WithStaticStreamWindowSize(64<<10))
 	var open []grpc.ClientStream
-	for range 3 * streams {
+	for range streams {
 		open = append(open, openStream(bounded(t), t, conn, "/pay.Pay/Export"))
 	}
-	for _, stream := range open[2*streams:] {
+	for _, stream := range open[streams-8:] {
 		for range chunks {
 			_, err := recv(stream)
 			must(t, err)

@@ -47,9 +47,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// patience bounds whole tests, some of which move tens of megabytes under the race detector.
+const patience = 3 * sidecartest.Patience
+
 func bounded(t *testing.T) context.Context {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), sidecartest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -58,7 +61,7 @@ func bounded(t *testing.T) context.Context {
 func unlimited(t *testing.T) (context.Context, context.CancelFunc) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
-	timer := time.AfterFunc(sidecartest.Patience, cancel)
+	timer := time.AfterFunc(patience, cancel)
 	t.Cleanup(func() { timer.Stop() })
 	return ctx, cancel
 }

@@ -3,6 +3,7 @@ package h2test
 import (
 	"bytes"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"testing"
@@ -107,7 +108,7 @@ func (r *raw) request(id uint32, end bool, fields ...string) {
 	r.headers(id, end, append([]string{":method", "POST", ":scheme", "http", ":authority", "payments.shop", ":path", "/pay.Pay/Charge"}, fields...)...)
 }
 
-// expect returns the next frame of type F. It passes over SETTINGS and WINDOW_UPDATE frames, and fails at any other.
+// expect returns the next frame of type F. It passes over those that may come at any time, and fails at any other.
 func expect[F http2.Frame](r *raw) F {
 	r.t.Helper()
 	for {
@@ -115,6 +116,9 @@ func expect[F http2.Frame](r *raw) F {
 		must(r.t, err)
 		if f, ok := frame.(F); ok {
 			return f
+		}
+		if f, ok := frame.(*http2.GoAwayFrame); ok && f.ErrCode == http2.ErrCodeNo && f.LastStreamID < math.MaxInt32 {
+			continue // the final one, which a timer sends
 		}
 		if kind := frame.Header().Type; kind != http2.FrameSettings && kind != http2.FrameWindowUpdate {
 			var want F

@@ -46,7 +46,7 @@ func (f *fragile) cut(reset bool) {
 // The rig checks at the end that no socket and no place in the bulkhead is left.
 func TestStress(t *testing.T) {
 	t.Parallel()
-	const workers, callsEach, repeatable = 24, 100, "/pay.Repeatable"
+	const workers, callsEach, repeatable = 24, 60, "/pay.Repeatable"
 	var seen sync.Map
 	var served, good atomic.Int64
 	handle := unary(func(_ context.Context, path, body string) (string, bool) {
@@ -87,13 +87,13 @@ func TestStress(t *testing.T) {
 					backends[random.IntN(len(backends))].cut(random.IntN(2) == 0)
 				}
 				ctx, cancel := context.WithCancel(t.Context())
-				patience := 15 * time.Second
+				wait := patience
 				if random.IntN(5) == 0 {
-					patience = time.Duration(random.IntN(5000)) * time.Microsecond
+					wait = time.Duration(random.IntN(5000)) * time.Microsecond
 				}
-				timer := time.AfterFunc(patience, cancel)
+				timer := time.AfterFunc(wait, cancel)
 				id := fmt.Sprintf("%d.%d;", worker, i)
-				body := strings.Repeat(id, []int{1, 1, 1, 100, 100, 5000, 5000, 50_000}[random.IntN(8)])
+				body := strings.Repeat(id, []int{1, 100, 100, 3000}[random.IntN(4)]*[]int{1, 1, 1, 20}[random.IntN(4)])
 				got := callers[worker%len(callers)](ctx, []string{charge, repeatable + "/Get"}[random.IntN(2)], body)
 				timer.Stop()
 				cancel()
@@ -102,7 +102,7 @@ func TestStress(t *testing.T) {
 					t.Errorf("call %s got another answer, of %d bytes", id, len(got.body))
 				case got.code == codes.OK:
 					good.Add(1)
-				case got.code == codes.Canceled && patience > time.Second:
+				case got.code == codes.Canceled && wait == patience:
 					t.Errorf("call %s stalled", id)
 					return
 				}

@@ -20,6 +20,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
@@ -236,9 +237,12 @@ func testExternalName(t *testing.T, version string) {
 // A client that balances for itself must still see a dead address fail, though its connections are now looked into.
 func TestExternalNameHidesNoDeadAddress(t *testing.T) {
 	t.Parallel()
-	client := newRig(t, deadAddr(t)).external().apply().rawClient(t)
-	if frame, err := client.ReadFrame(); err == nil || isTimeout(err) {
-		t.Fatalf("got %v and %v, want the connection to fail", frame, err)
+	ctx, conn := bounded(t), newRig(t, deadAddr(t)).external().apply().grpc(t)
+	conn.Connect()
+	for state := conn.GetState(); state != connectivity.TransientFailure; state = conn.GetState() {
+		if state == connectivity.Ready || !conn.WaitForStateChange(ctx, state) {
+			t.Fatalf("the connection is %v", state)
+		}
 	}
 }
 
