@@ -57,7 +57,7 @@ const (
 // PolicyStatus sums up the breakers of all callers.
 type PolicyStatus struct {
 	// `Open` if any caller's breaker is, else `HalfOpen` if any is, else `Closed`. `Unknown` if the policy is not
-	// accepted, or no sidecar in its scope is connected.
+	// accepted, if no sidecar in its scope is connected, or in place of `Closed` while a listed breaker is `disconnected`.
 	// +optional
 	State State `json:"state,omitempty"`
 
@@ -151,6 +151,10 @@ type BreakerStatus struct {
 	// Why it opened, such as "12 of 20 calls failed (60%)".
 	// +optional
 	Cause string `json:"cause,omitempty"`
+
+	// The pod still runs but its sidecar is not connected, so this is the last that was heard of the breaker.
+	// +optional
+	Disconnected bool `json:"disconnected,omitempty"`
 }
 
 // EjectedEndpoint is one endpoint that callers avoid.

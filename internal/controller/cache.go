@@ -50,7 +50,7 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 		Spec:       corev1.PodSpec{HostNetwork: pod.Spec.HostNetwork, OS: pod.Spec.OS},
 		Status:     corev1.PodStatus{Phase: pod.Status.Phase, PodIPs: pod.Status.PodIPs},
 	}
-	out.Labels, out.DeletionTimestamp = pod.Labels, pod.DeletionTimestamp
+	out.Labels, out.CreationTimestamp, out.DeletionTimestamp = pod.Labels, pod.CreationTimestamp, pod.DeletionTimestamp
 	out.Annotations = maps.Clone(pod.Annotations)
 	delete(out.Annotations, corev1.LastAppliedConfigAnnotation)
 	return out

@@ -77,7 +77,7 @@ func notices(policy *v1alpha1.CircuitBreakerPolicy, verdict *resolve.Verdict, st
 	// A new policy that nobody runs yet has not changed state.
 	if status.State != cmp.Or(old.State, v1alpha1.StateUnknown) {
 		n := stateNotice(status)
-		n.occasion = policy.ResourceVersion
+		n.occasion, n.warning = policy.ResourceVersion, n.warning && !onlyHeardAgain(old, status)
 		list = append(list, n)
 	}
 	for _, problem := range []*resolve.Problem{verdict.Refused, verdict.Degraded} {
@@ -109,6 +109,9 @@ func stateNotice(status v1alpha1.PolicyStatus) (n notice) {
 		n.Reason, n.Message = v1alpha1.EventClosed, "Every caller's breaker is Closed."
 	default:
 		n.Reason, n.Message = v1alpha1.EventStateUnknown, meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).Message
+		if len(status.Breakers) > 0 {
+			n.Message = fmt.Sprintf("The sidecar of %s is not connected. Its breaker was %s when last heard from.", status.Breakers[0].Pod, status.Breakers[0].State)
+		}
 	}
 	if status.Mode == v1alpha1.ModeDryRun {
 		n.Message = "Dry run: " + n.Message

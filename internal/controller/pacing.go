@@ -56,9 +56,12 @@ func (p *plan) revisit(at time.Time) {
 	}
 }
 
-func (p *pacer) plan(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, seen hub.Observation, now time.Time) plan {
+func (p *pacer) plan(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, known observation, now time.Time) plan {
 	var out plan
-	status := summarize(old, verdict, seen, now)
+	status, seen := summarize(old, verdict, known, now), known.Observation
+	if len(known.unheard) > 0 {
+		out.revisit(now.Add(unheardPoll))
+	}
 	if end, timed := overrideEnd(verdict); timed && end.After(now) {
 		out.revisit(end)
 	}
@@ -150,9 +153,7 @@ func stillMissing(old, status v1alpha1.PolicyStatus, seen hub.Observation) bool 
 	if status.Callers == nil || status.Callers.Total < old.Callers.Total {
 		return true
 	}
-	return slices.ContainsFunc(old.Breakers, func(b v1alpha1.BreakerStatus) bool {
-		return !slices.ContainsFunc(seen.Callers, func(c hub.Caller) bool { return podKey(c.Pod).String() == b.Pod })
-	})
+	return slices.ContainsFunc(old.Breakers, func(b v1alpha1.BreakerStatus) bool { return !hasReported(seen, b.Pod) })
 }
 
 // keepReported puts back what the old leader's sidecars said. Worse news stands, though: it cannot be an artefact.

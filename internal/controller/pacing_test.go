@@ -50,7 +50,7 @@ func from(callers ...hub.Caller) hub.Observation {
 func (w *writer) at(moment time.Duration, seen hub.Observation, want string) {
 	w.Helper()
 	now := epoch.Add(moment)
-	planned := w.plan(w.stored, w.verdict, seen, now)
+	planned := w.plan(w.stored, w.verdict, observation{Observation: seen}, now)
 	w.next = planned.next.Sub(epoch)
 	var got string
 	if s := planned.write; s != nil {

@@ -101,7 +101,7 @@ func (r *statusReconciler) Reconcile(ctx context.Context, request ctrl.Request) 
 	if verdict == nil {
 		return ctrl.Result{}, nil // the config reconciler will call
 	}
-	planned := p.plan(policy.Status, verdict, seen, time.Now())
+	planned := p.plan(policy.Status, verdict, observation{seen, r.unheard(ctx, policy.Status, seen)}, time.Now())
 	if planned.write == nil {
 		return requeueAt(planned.next), nil
 	}

@@ -22,7 +22,7 @@ import (
 const maxStatus = 16<<10 - 256
 
 // summarize returns the status that is true now. It leaves LowTraffic, which depends on history, to the caller.
-func summarize(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, seen hub.Observation, now time.Time) v1alpha1.PolicyStatus {
+func summarize(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, seen observation, now time.Time) v1alpha1.PolicyStatus {
 	status := v1alpha1.PolicyStatus{
 		State:      v1alpha1.StateUnknown,
 		Mode:       verdict.Spec.Mode,
@@ -33,13 +33,16 @@ func summarize(old v1alpha1.PolicyStatus, verdict *resolve.Verdict, seen hub.Obs
 		status.ResetAt = old.ResetAt
 	}
 	setCondition(&status, v1alpha1.ConditionAccepted, verdict, verdict.Refused, now)
-	setCondition(&status, v1alpha1.ConditionReady, verdict, unready(verdict, seen), now)
+	setCondition(&status, v1alpha1.ConditionReady, verdict, unready(verdict, seen.Observation), now)
 	if end, timed := overrideEnd(verdict); verdict.Refused == nil && (!timed || end.After(now)) {
 		status.Override = verdict.Spec.Override
 	}
 	if verdict.Refused == nil && seen.InScope {
 		describeCallers(&status, seen.Callers)
 		status.Fleets = trippedFleets(seen.Fleets)
+	}
+	if verdict.Refused == nil {
+		listUnheard(&status, seen.unheard)
 	}
 	status.Since = old.Since
 	if status.State != old.State {

@@ -120,3 +120,25 @@ func TestASidecarOutlivesAllManagers(t *testing.T) {
 	equal(t, "the deleted policy", nil, s.sidecar.Policies()[doomed.key()])
 	eventually(t, "the orphan is forced Open", true, forced(orphan))
 }
+
+func unheardBreaker(t *testing.T, r *replica) {
+	s := newStory(t, r.StreamAddress, "")
+	s.policy.await("Closed 0/0 Accepted Ready")
+	pod := create(t, managertest.Pod(s.namespace, "cut-off", s.labels))
+	run(t, pod, "192.0.2.9")
+	trip := s.policy.report(open, 20, 20)
+	tripAndVanish := func() {
+		car := connect(t, r.StreamAddress, pod)
+		car.Change(trip)
+		s.policy.await("Open 1/1 Accepted Ready")
+		car.stop()
+		last := s.policy.await("Unknown 0/0 Accepted Ready").Breakers
+		equal(t, "the last report is kept and marked", true, len(last) == 1 && last[0].Disconnected)
+	}
+	tripAndVanish()
+	tripAndVanish()
+
+	must(t, cluster.Client.Delete(t.Context(), pod))
+	equal(t, "breakers", 0, len(s.policy.await("Closed 0/0 Accepted Ready").Breakers))
+	awaitEvents(t, s.policy, "Normal Closed", "Warning Opened", "Normal StateUnknown", "Normal Opened", "Normal StateUnknown", "Normal Closed")
+}

@@ -56,6 +56,7 @@ func TestPolicies(t *testing.T) {
 		"missing references degrade a policy":                      missingReferences,
 		"odd timings are warned of once":                           oddTimings,
 		"the longest names work":                                   longestNames,
+		"silence does not close a breaker, but its pod's end does": unheardBreaker,
 		"a burst of edits ends at the last":                        burstOfEdits,
 	})
 }

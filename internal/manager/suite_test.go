@@ -48,7 +48,7 @@ const (
 var (
 	cluster *managertest.Cluster
 	serial  atomic.Int32
-	logs    slog.Handler = slog.DiscardHandler
+	logs    = slog.DiscardHandler
 )
 
 func TestMain(m *testing.M) {

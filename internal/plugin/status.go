@@ -190,10 +190,17 @@ func (s *policyStatus) renderBreakers(p *page) {
 	for _, b := range s.Status.Breakers {
 		rows = append(rows, []text.Span{
 			text.S(b.Pod), text.S(b.Route), {Text: string(b.State), Style: stateStyle(b.State)},
-			text.S(p.age(b.Since.Time)), p.nextProbe(b.NextProbe), text.S(b.Cause),
+			text.S(p.age(b.Since.Time)), p.nextProbe(b.NextProbe), text.S(causeOf(b)),
 		})
 	}
 	p.table(listTitle("Breakers that are not Closed", len(rows)), []string{"POD", "ROUTE", "STATE", "SINCE", "NEXT PROBE", "CAUSE"}, rows)
+}
+
+func causeOf(b v1alpha1.BreakerStatus) string {
+	if b.Disconnected {
+		return "disconnected; last said: " + b.Cause
+	}
+	return b.Cause
 }
 
 func (s *policyStatus) renderEjected(p *page) {

@@ -91,9 +91,9 @@ func (r *topRow) why(p *page) string {
 	case r.Status.Override != nil:
 		return strings.TrimPrefix(r.Status.Override.Reason+", "+p.ending(r.Status.Override), ", ")
 	case len(r.Status.Breakers) > 0 && r.Status.Breakers[0].Route != "":
-		return r.Status.Breakers[0].Route + ": " + r.Status.Breakers[0].Cause
+		return r.Status.Breakers[0].Route + ": " + causeOf(r.Status.Breakers[0])
 	case len(r.Status.Breakers) > 0:
-		return r.Status.Breakers[0].Cause
+		return causeOf(r.Status.Breakers[0])
 	case len(r.Status.Ejected) > 0:
 		return count(len(r.Status.Ejected), "endpoint", "endpoints") + " ejected"
 	default:

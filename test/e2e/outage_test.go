@@ -24,8 +24,10 @@ type outage struct {
 	node pod
 	// healthy gets steady traffic.
 	healthy []*service
-	// stuck's breaker is Open from start to end, and its status must never say otherwise.
+	// stuck's breaker is Open from start to end, and its status must never say Closed.
 	stuck *service
+	// history is stuck's Events. Every change of state is one.
+	history []string
 	// flaky is broken and healed to show that breakers still work.
 	flaky *service
 }
@@ -41,6 +43,7 @@ func TestControlPlaneOutage(t *testing.T) {
 	o.stuck.protect(t, tripsOnFive+noEjection+staysOpen)
 	o.stuck.trip(t, o.caller, o.stuck.load())
 	o.stuck.awaitState(t, v1alpha1.StateOpen)
+	o.history = []string{"Normal Closed", "Warning Opened"}
 
 	for _, c := range []struct {
 		name    string
@@ -84,8 +87,7 @@ func (o *outage) expectTruth(t *testing.T) {
 	if status := o.stuck.awaitState(t, v1alpha1.StateOpen); status.Open != "1/1" {
 		t.Errorf("the stuck breaker shows as %s", status.Open)
 	}
-	// Every change of state is an Event, so these are the whole history.
-	o.stuck.awaitEvents(t, "Normal Closed", "Warning Opened")
+	o.stuck.awaitEvents(t, o.history...)
 	for _, s := range o.healthy {
 		s.awaitReady(t)
 		if events := eventsOf(t, s.Namespace, v1alpha1.Kind, s.Name); slices.Contains(events, "Warning Opened") {
@@ -175,6 +177,8 @@ func (o *outage) cutStream(t *testing.T) {
 		return unless(slices.Contains(events, "Warning Disconnected"), "the pod's Events are %q", events)
 	})
 	t.Logf("the manager gave the sidecar up after %s", time.Since(began).Round(time.Second))
+	o.stuck.awaitState(t, v1alpha1.StateUnknown)
+	o.history = append(o.history, "Normal StateUnknown", "Normal Opened")
 	ask(t, o.caller, app.DropOld, streamPort)
 }
 

@@ -1674,6 +1674,10 @@ spec:
                     cause:
                       description: Why it opened, such as "12 of 20 calls failed (60%)".
                       type: string
+                    disconnected:
+                      description: The pod still runs but its sidecar is not connected,
+                        so this is the last that was heard of the breaker.
+                      type: boolean
                     nextProbe:
                       description: When an Open breaker will let probes through.
                       format: date-time
@@ -1908,7 +1912,7 @@ spec:
               state:
                 description: |-
                   `Open` if any caller's breaker is, else `HalfOpen` if any is, else `Closed`. `Unknown` if the policy is not
-                  accepted, or no sidecar in its scope is connected.
+                  accepted, if no sidecar in its scope is connected, or in place of `Closed` while a listed breaker is `disconnected`.
                 type: string
             type: object
         required:
