@@ -1,6 +1,8 @@
 package fleet_test
 
 import (
+	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -70,5 +72,75 @@ func TestEvidenceFromBeforeAnOpeningCannotOpenItAgain(t *testing.T) {
 		s.hear(totals(1, 5000, 5000), "a", "b", "c", "d", "e", "f", "g", "h", "i", "j")
 		s.run(10 * second)
 		s.within("times that the fleet opened", s.opened, 1, 1)
+	})
+}
+
+func TestWhatIsKeptOfReportsDoesNotGrowWithTheirNumber(t *testing.T) {
+	s := newSimulation(t, networks[0], 0)
+	s.edit(func(p *wire.Policy) { p.Rules.Breaker.WindowDuration = int64(time.Hour) })
+	callers := strings.Fields("a b c d e f g h i j k l m n o p q r s t")
+	before := liveHeap()
+	for n := uint64(1); n <= 18_000; n++ {
+		s.hear(totals(n, n, n/100), callers...)
+		s.run(wire.ReportGap)
+	}
+	s.within("KiB kept", max(0, liveHeap()-before)>>10, 0, 2048)
+	runtime.KeepAlive(s)
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestALongWindowDoesNotDelayAnOpening(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.edit(func(p *wire.Policy) { p.Rules.Breaker.WindowDuration = int64(time.Hour) })
+		s.hear(totals(1, 1, 1), "a", "b")
+		s.run(warmUp + 2*second)
+		s.hear(totals(2, 10, 10), "a", "b")
+		s.awaitPool(breaker.Open, 4*second)
+	})
+}
+
+func TestEvidenceLeavesTheWindow(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.run(warmUp)
+		for n := uint64(1); n <= 5; n++ {
+			s.hear(totals(n, 4*n, 4*n), "a", "b")
+			s.run(31 * second)
+		}
+		s.wantNoOpening()
+	})
+}
+
+func TestAnOldRetryAfterDoesNotSetTheOpenTime(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.edit(func(p *wire.Policy) {
+			b := p.Rules.Breaker
+			b.HonorRetryAfter, b.SlowLongerThan, b.SlowRatePercent = true, int64(second), 80
+		})
+		evidence := totals(1, 1, 1)
+		evidence.RetryAfter = int64(5 * time.Minute)
+		s.hear(evidence, "a")
+		s.start(10, "shop", quiet)
+		s.run(2 * time.Minute)
+		s.latency = 2 * second
+		s.awaitPool(breaker.Open, 2*time.Minute)
+		s.awaitPool(breaker.HalfOpen, 30*second)
+	})
+}
+
+func TestTheLatestRetryAfterSetsTheOpenTime(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.edit(func(p *wire.Policy) { p.Rules.Breaker.HonorRetryAfter = true })
+		s.run(warmUp)
+		evidence := totals(1, 10, 10)
+		evidence.RetryAfter = int64(100 * second)
+		s.hear(evidence, "a", "b")
+		s.awaitPool(breaker.Open, 4*second)
+		s.within("seconds open", int((s.tripped()[0].OpenUntil-s.now())/second), 99, 100)
 	})
 }

@@ -220,14 +220,10 @@ func TestRecoveryClosesThemAllForGood(t *testing.T) {
 }
 
 func TestALeaseMovesOn(t *testing.T) {
-	for name, fate := range map[string]func(*simulation, *pod){
-		"no traffic":     func(_ *simulation, p *pod) { p.between = 0 },
-		"a silent death": func(_ *simulation, p *pod) { p.dead = true },
-		"an exit": func(s *simulation, p *pod) {
-			p.dead = true
-			delete(s.pods, p.UID)
-			s.leader.Leave(p.Caller)
-		},
+	for name, fate := range map[string]func(*pod){
+		"no traffic":     func(p *pod) { p.between = 0 },
+		"a silent death": func(p *pod) { p.dead = true },
+		"an exit":        (*pod).exit,
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(s *simulation) {
@@ -237,7 +233,7 @@ func TestALeaseMovesOn(t *testing.T) {
 				s.run(s.tripped()[0].OpenUntil - s.now() - 1)
 				before := s.reached
 				for _, p := range favourites {
-					fate(s, p)
+					fate(p)
 				}
 				s.awaitPool(breaker.Closed, 25*second)
 				s.wantProbes(s.reached - before)
@@ -245,6 +241,21 @@ func TestALeaseMovesOn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheLeaseOfAPodThatExitsMovesOnAtOnce(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.edit(func(p *wire.Policy) { p.Rules.Breaker.Probes, p.Rules.Breaker.Successes = 1, 1 })
+		pods := s.outage(10, second)
+		holder := func() int {
+			return slices.IndexFunc(pods, func(p *pod) bool {
+				return !p.dead && s.leader.Orders(s.now(), p.Caller).GetOrders()[0].GetProbes() > 0
+			})
+		}
+		s.await("a pod holds the lease", time.Minute, func() bool { return holder() >= 0 })
+		pods[holder()].exit()
+		s.await("another holds it", fleet.TickInterval, func() bool { return holder() >= 0 })
+	})
 }
 
 func TestABrokenCallerCannotKeepTheFleetOpenWithItsProbes(t *testing.T) {
@@ -255,6 +266,28 @@ func TestABrokenCallerCannotKeepTheFleetOpenWithItsProbes(t *testing.T) {
 		s.heal()
 		s.awaitPool(breaker.Closed, 110*second)
 	})
+}
+
+func TestNorCanBrokenCallersByTakingTurns(t *testing.T) {
+	for _, tc := range []struct {
+		probes, successes uint32
+		broken            int
+	}{{1, 1, 2}, {3, 2, 6}, {3, 3, 6}} {
+		t.Run("", func(t *testing.T) {
+			simulate(t, func(s *simulation) {
+				s.edit(func(p *wire.Policy) {
+					b := p.Rules.Breaker
+					b.Probes, b.Successes, b.BackoffMultiplier = tc.probes, tc.successes, 1
+				})
+				for _, p := range s.start(tc.broken, "shop", busy) {
+					p.broken = true
+				}
+				s.outage(14, 2*second)
+				s.heal()
+				s.awaitPool(breaker.Closed, time.Duration(tc.broken+2)*45*second)
+			})
+		})
+	}
 }
 
 func TestPodsThatCallOnceAreNotLockedOut(t *testing.T) {

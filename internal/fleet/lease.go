@@ -28,12 +28,17 @@ type round struct {
 	credit   int    // results that it may still bring in
 	admitted int
 	decided  int
-	failed   bool
 	recalled bool // it is yet to confirm a lowered grant
 	due      time.Duration
 }
 
-func (m *member) startRound() { m.misled, m.demand, m.round = m.failed, 0, round{} }
+// startOver readies the member for a pool that has just opened or closed.
+func (m *member) startOver(in breaker.State) {
+	m.unpooled, m.demand, m.round = breaker.Counts{}, 0, round{}
+	if in == breaker.Closed {
+		m.failedIn = 0
+	}
+}
 
 // owed counts the slots of the budget that wait on this member.
 func (m *member) owed() int { return max(0, m.held-m.decided) }
@@ -60,7 +65,9 @@ func (p *pool) countProbes(now time.Duration, m *member, n news) {
 	record := func(count int, result breaker.Result) {
 		for ; count > 0 && m.credit > 0 && p.breaker.State(now) == breaker.HalfOpen; count-- {
 			m.credit--
-			m.failed = m.failed || result.Outcome == breaker.Failure
+			if result.Outcome == breaker.Failure {
+				m.failedIn = p.epoch
+			}
 			ticket, _ := p.breaker.Admit(now)
 			p.breaker.Record(now, &ticket, result)
 		}
@@ -104,21 +111,24 @@ func (p *pool) recall(now time.Duration, m *member) {
 	p.pools.owner.Leased(m.uid)
 }
 
-// handOut spreads slots over the busiest callers, so that the probes come soon and take different paths.
-func (p *pool) handOut(now time.Duration, slots int) {
-	var trusted, others []*member
+// trusted returns, of the members that could probe, those that have gone longest without a failed probe. So the turn
+// comes to every caller, however many busier ones have a broken path.
+func (p *pool) trusted() (list []*member) {
 	for _, m := range p.members {
 		switch {
 		case m.demand == 0 || m.recalled || m.left:
-		case m.misled || m.failed:
-			others = append(others, m)
-		default:
-			trusted = append(trusted, m)
+		case len(list) == 0 || m.failedIn == list[0].failedIn:
+			list = append(list, m)
+		case m.failedIn < list[0].failedIn:
+			list = append(list[:0], m)
 		}
 	}
-	if len(trusted) == 0 {
-		trusted = others
-	}
+	return list
+}
+
+// handOut spreads slots over the busiest callers, so that the probes come soon and take different paths.
+func (p *pool) handOut(now time.Duration, slots int) {
+	trusted := p.trusted()
 	slices.SortFunc(trusted, func(a, b *member) int {
 		return cmp.Or(cmp.Compare(a.owed(), b.owed()), cmp.Compare(b.demand, a.demand), cmp.Compare(a.source, b.source))
 	})

@@ -26,10 +26,14 @@ type member struct {
 	since int64  // when its own breaker last changed state
 	total uint64 // of its calls, rejected ones too
 
+	// unpooled is the evidence that it has given since the window last moved.
+	unpooled breaker.Counts
+
 	// demand counts its calls since the pool last opened or closed, or since it let a lease lapse.
 	demand int
-	// misled is set if a probe of its failed in the round before this one, as it would if only its own path were broken.
-	misled bool
+	// failedIn is the latest epoch of this outage in which a probe of its failed, as one would if only its own path
+	// were broken. It is 0 if none has.
+	failedIn uint64
 	round
 }
 
@@ -69,6 +73,10 @@ func (m *member) hear(now time.Duration, report *wire.BreakerReport) (news, bool
 		breaker.Probes{Passed: growth(before.GetProbesPassed(), e.GetProbesPassed()), Failed: growth(before.GetProbesFailed(), e.GetProbesFailed())},
 		recovered,
 	}, true
+}
+
+func sum(a, b breaker.Counts) breaker.Counts {
+	return breaker.Counts{Calls: a.Calls + b.Calls, Failed: a.Failed + b.Failed, Slow: a.Slow + b.Slow}
 }
 
 func growth[N uint32 | uint64](before, after N) int {

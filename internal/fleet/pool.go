@@ -31,6 +31,7 @@ type pool struct {
 	members map[string]*member // by pod UID
 	sources breaker.Source     // the last one handed out
 
+	pooledAt   time.Duration
 	nextLook   time.Duration
 	damning    time.Duration // since when the evidence has called for opening; clock.Never if it does not
 	retryAfter time.Duration // of the latest failure
@@ -90,7 +91,7 @@ func (p *pool) Changed(to breaker.State) {
 		p.pools.epoch++
 		p.epoch, p.damning, p.countFrom = p.pools.epoch, clock.Never, p.now
 		for _, m := range p.members {
-			m.startRound()
+			m.startOver(to)
 		}
 	}
 	p.pools.owner.Moved(p.id.policy, p.namespace)
@@ -115,8 +116,9 @@ func (p *pool) report(now time.Duration, uid string, report *wire.BreakerReport)
 	case breaker.Closed:
 		if news.recovered { // which has emptied its own window
 			p.breaker.Forget(m.source)
-		} else if news.Counts != (breaker.Counts{}) {
-			p.breaker.Pool(now, m.source, news.Counts)
+			m.unpooled = breaker.Counts{}
+		} else {
+			m.unpooled = sum(m.unpooled, news.Counts)
 		}
 	case breaker.HalfOpen:
 		m.confirm(now)
@@ -127,6 +129,9 @@ func (p *pool) report(now time.Duration, uid string, report *wire.BreakerReport)
 
 // tick is false when the pool has no more reason to exist.
 func (p *pool) tick(now time.Duration) bool {
+	if now-p.pooledAt >= p.step() {
+		p.gather(now)
+	}
 	status := p.breaker.Status(now)
 	if now >= p.nextLook {
 		p.nextLook = now + p.gap
@@ -146,16 +151,34 @@ func (p *pool) tick(now time.Duration) bool {
 	}
 }
 
+// step is how far the window moves at a time.
+func (p *pool) step() time.Duration { return p.config.Window.Duration / breaker.Slices }
+
+// gather moves the members' evidence into the window, which then has one entry for each caller and step, however
+// often they report.
+func (p *pool) gather(now time.Duration) {
+	p.pooledAt = now
+	for _, m := range p.members {
+		if m.unpooled != (breaker.Counts{}) {
+			p.breaker.Pool(now, m.source, m.unpooled)
+			m.unpooled = breaker.Counts{}
+		}
+	}
+}
+
 // forgetSilent keeps a member for as long as the window holds its evidence, or it might yet probe.
 func (p *pool) forgetSilent(now time.Duration, state breaker.State) {
 	maps.DeleteFunc(p.members, func(_ string, m *member) bool {
-		return now-m.heard > p.config.Window.Duration && (m.left || state == breaker.Closed)
+		return now-m.heard > p.config.Window.Duration+p.step() && (m.left || state == breaker.Closed)
 	})
 }
 
 // look opens the pool once the evidence has called for that long enough for every caller to have had its say:
 // a caller whose own breaker opens reports at once, and those that are well take their time.
 func (p *pool) look(now time.Duration, window breaker.Counts) {
+	for _, m := range p.members {
+		window = sum(window, m.unpooled)
+	}
 	v, damning := p.weigh(window)
 	if !damning {
 		p.damning = clock.Never
@@ -163,6 +186,9 @@ func (p *pool) look(now time.Duration, window breaker.Counts) {
 	}
 	if p.damning = min(p.damning, now); now-p.damning >= 2*p.gap {
 		p.openedAt, p.evidence = now, v.String()
+		if v.cause.Trigger != breaker.FailureRate { // the latest failure may be of any age
+			p.retryAfter = 0
+		}
 		p.breaker.Trip(now, v.cause, p.retryAfter)
 	}
 }

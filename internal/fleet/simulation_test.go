@@ -51,17 +51,19 @@ func simulate(t *testing.T, story func(*simulation)) {
 	t.Parallel()
 	for _, n := range networks {
 		for seed := range uint64(*seeds) {
-			t.Run(fmt.Sprint(n.name, "/", seed), func(t *testing.T) {
-				s := &simulation{T: t, network: n, random: rand.New(rand.NewPCG(seed, 0)), policy: wiretest.Policy(), pods: map[string]*pod{}}
-				s.clock.Wall = func() time.Time { return time.Unix(2e9, 0).Add(s.clock.Now()) }
-				s.policy.Fleet, s.endpoints = &wire.Fleet{QuorumPercent: 50}, backends[:1]
-				s.heal()
-				s.elect()
-				s.every(fleet.TickInterval, s.tick)
-				story(s)
-			})
+			t.Run(fmt.Sprint(n.name, "/", seed), func(t *testing.T) { story(newSimulation(t, n, seed)) })
 		}
 	}
+}
+
+func newSimulation(t *testing.T, n network, seed uint64) *simulation {
+	s := &simulation{T: t, network: n, random: rand.New(rand.NewPCG(seed, 0)), policy: wiretest.Policy(), pods: map[string]*pod{}}
+	s.clock.Wall = func() time.Time { return time.Unix(2e9, 0).Add(s.clock.Now()) }
+	s.policy.Fleet, s.endpoints = &wire.Fleet{QuorumPercent: 50}, backends[:1]
+	s.heal()
+	s.elect()
+	s.every(fleet.TickInterval, s.tick)
+	return s
 }
 
 type simulation struct {
@@ -103,8 +105,7 @@ func (s *simulation) upTo(d time.Duration) time.Duration {
 
 func (s *simulation) run(d time.Duration) { s.clock.Advance(d) }
 
-// await returns how long the condition took to come true.
-func (s *simulation) await(what string, limit time.Duration, condition func() bool) time.Duration {
+func (s *simulation) await(what string, limit time.Duration, condition func() bool) {
 	s.Helper()
 	from := s.clock.Now()
 	for !condition() {
@@ -112,7 +113,6 @@ func (s *simulation) await(what string, limit time.Duration, condition func() bo
 			s.Fatalf("waited %v in vain until %s; pools: %+v", limit, what, s.tripped())
 		}
 	}
-	return s.clock.Now() - from
 }
 
 func (s *simulation) awaitPool(state breaker.State, limit time.Duration) {
@@ -231,6 +231,12 @@ func (s *simulation) start(n int, namespace string, between time.Duration) (pods
 }
 
 func (p *pod) connect() { p.sim.pods[p.UID], p.ordersDue, p.reportDue = p, true, 0 }
+
+func (p *pod) exit() {
+	p.dead = true
+	delete(p.sim.pods, p.UID)
+	p.sim.leader.Leave(p.Caller)
+}
 
 func (p *pod) keepCalling() {
 	if p.between > 0 {

@@ -28,8 +28,8 @@ func (p *pool) weigh(window breaker.Counts) (verdict, bool) {
 	v.cause.Bad = min(v.cause.Bad, v.cause.Calls) // a slow call's failure outlasts the call in the window
 	shares, suspects := p.breaker.Shares(), map[string]breaker.Counts{}
 	for _, m := range p.members {
-		share, called := shares[m.source]
-		if !called {
+		share := sum(shares[m.source], m.unpooled)
+		if share == (breaker.Counts{}) {
 			continue
 		}
 		v.callers++
@@ -38,8 +38,7 @@ func (p *pool) weigh(window breaker.Counts) (verdict, bool) {
 			v.agreeing++
 		}
 		if name := m.last.GetSuspect(); name != "" {
-			sum := suspects[name]
-			suspects[name] = breaker.Counts{Failed: sum.Failed + share.Failed, Slow: sum.Slow + share.Slow}
+			suspects[name] = sum(suspects[name], share)
 		}
 	}
 	if v.agreeing < minimumQuorum || 100*v.agreeing < int(p.policy.GetFleet().GetQuorumPercent())*v.callers {
