@@ -28,7 +28,7 @@ const (
 	AnnotationMemoryLimit   = "fusebox.dev/sidecar-memory-limit"
 )
 
-// AnnotationResetAt, on a policy, resets its breakers whenever it changes to another non-empty value.
+// AnnotationResetAt resets a policy's breakers whenever it changes to another non-empty value.
 const AnnotationResetAt = "fusebox.dev/reset-at"
 
 // Names in an installation.

@@ -18,8 +18,9 @@ func (in *invocation) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Check the install, the policies, and that pods are protected",
-		Long: "Check the install, the policies, and that pods are protected. It fails if it finds a fault.\n\n" +
-			"It changes nothing: the webhook is tried with a dry run. Checks that you lack the permission for are skipped.",
+		Long: "Check the install, the policies, and that pods are protected.\n\n" +
+			"It fails if it finds a fault. It changes nothing: the webhook is tried with\n" +
+			"a dry run. Checks that you lack the permission for are skipped.",
 		Example:           "  kubectl fusebox check -A",
 		Args:              argsAsInUse,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -73,11 +73,11 @@ func (c *cluster) checkWebhook(ctx context.Context, f *findings) error {
 
 // checkInjection tries the webhook for real, because the API server says nothing when it cannot reach it.
 func (c *cluster) checkInjection(ctx context.Context, f *findings) error {
-	pod := trialPod(c.namespace)
+	pod := trialPod(c.namespace, v1alpha1.InjectEnabled)
 	err := c.Create(ctx, pod, client.DryRunAll)
 	var refusal apierrors.APIStatus
 	if errors.As(err, &refusal) {
-		f.add(levelSkipped, "The dry run of a trial pod was refused: %v", err)
+		c.judgeRefusal(ctx, f, err)
 		return nil
 	}
 	if err != nil {
@@ -94,12 +94,23 @@ func (c *cluster) checkInjection(ctx context.Context, f *findings) error {
 	return nil
 }
 
+// judgeRefusal tells a rule against the sidecar, which stops every pod that opts in, from one against the trial pod.
+func (c *cluster) judgeRefusal(ctx context.Context, f *findings, refusal error) {
+	if c.Create(ctx, trialPod(c.namespace, v1alpha1.InjectDisabled), client.DryRunAll) != nil {
+		f.add(levelSkipped, "The dry run of a trial pod was refused: %v", refusal)
+		return
+	}
+	f.add(levelFault, "A trial pod in namespace %s is refused with the sidecar, and admitted without. Exempt the sidecar from the rule, "+
+		"or if that is against root or NET_ADMIN, annotate the namespace %s=%s. The refusal: %v",
+		c.namespace, v1alpha1.AnnotationCapture, v1alpha1.CaptureProxyEnv, refusal)
+}
+
 // trialPod meets the strictest Pod Security level.
-func trialPod(namespace string) *corev1.Pod {
+func trialPod(namespace, injectLabel string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace, GenerateName: "fusebox-check-",
-			Labels: map[string]string{v1alpha1.LabelInject: v1alpha1.InjectEnabled},
+			Labels: map[string]string{v1alpha1.LabelInject: injectLabel},
 		},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{
 			Name: "trial", Image: "never-pulled",

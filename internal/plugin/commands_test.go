@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -116,6 +118,44 @@ func TestAnOrderThatIsUndoneIsMissed(t *testing.T) {
 	}
 }
 
+func TestAnOrderThatNoSidecarHasIsNotDone(t *testing.T) {
+	t.Parallel()
+	shop := newTenant(t)
+	payments := shop.backend()
+	shop.policy("payments", "{targetRef: {name: payments}, callers: {matchLabels: {app: late}}, fallback: {service: {name: absent, port: 80}}}")
+	shop.run("open payments").want(t, 0, "written …no sidecar runs this policy", "no call is affected yet")
+	shop.caller("late", payments)
+	shop.await("open payments", 0, "done …FallbackNotFound")
+}
+
+func TestATrippedPodThatIsOutOfReachIsMissed(t *testing.T) {
+	lost := v1alpha1.BreakerStatus{Pod: "shop/lost", State: v1alpha1.StateOpen, Disconnected: true}
+	for _, ready := range []metav1.Condition{
+		{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue},
+		{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonNoSidecars},
+	} {
+		p := &policy{Status: v1alpha1.PolicyStatus{
+			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionAccepted, Status: metav1.ConditionTrue}, ready},
+			Breakers:   []v1alpha1.BreakerStatus{{Pod: "shop/near", State: v1alpha1.StateOpen}, lost, lost},
+		}}
+		if outcome, message, settled := (order{}).progress(p); outcome != resultMissed || !settled || !strings.Contains(message, "force in shop/lost,") {
+			t.Errorf("got %s, %q, %v", outcome, message, settled)
+		}
+	}
+}
+
+func TestStatusShowsTheFleetsEvidence(t *testing.T) {
+	const evidence = "61 of 120 calls failed (50%) in 44 of 70 callers"
+	p := &page{now: time.Now()}
+	r := statusReport{Policies: []policyStatus{{Status: v1alpha1.PolicyStatus{Fleets: []v1alpha1.FleetStatus{{
+		Namespace: "shop", State: v1alpha1.StateOpen, Cause: evidence,
+		OpenedAt: metav1.NewTime(p.now.Add(-12 * time.Second)), NextProbe: new(metav1.NewTime(p.now.Add(17 * time.Second))),
+	}}}}}}
+	r.render(p)
+	outcome{out: strings.Join(p.lines, "\n")}.want(t, 0,
+		"Opened by the fleet:\n NAMESPACE STATE OPENED NEXT PROBE EVIDENCE\n shop Open 12s in 17s "+evidence)
+}
+
 func TestStatusShowsRoutesAndEjections(t *testing.T) {
 	t.Parallel()
 	shop := newTenant(t)
@@ -184,7 +224,7 @@ func TestExplain(t *testing.T) {
 	}
 	batch.run("explain bare cards."+shop.name).want(t, 0, "Policy: "+batch.name+"/own", "warning: the pod has no sidecar")
 	shop.backend()
-	shop.run("explain orders-x2x4k payments").want(t, 0, "Policy: none applies")
+	shop.run("explain po/orders-x2x4k payments").want(t, 0, "Policy: none applies")
 	shop.run("explain orders cards").want(t, 1, "error: there is no Pod orders in namespace …; did you mean orders-x2x4k?")
 	shop.run("explain orders-x2x4k crads").want(t, 1, "error: there is no Service crads …did you mean cards?")
 }
@@ -226,6 +266,33 @@ func TestCheck(t *testing.T) {
 	if len(pods.Items) != 5 {
 		t.Errorf("a trial pod was kept: there are %d", len(pods.Items))
 	}
+}
+
+func TestCheckFindsAClusterThatRefusesTheSidecar(t *testing.T) {
+	t.Parallel()
+	shop := newTenant(t)
+	const rule = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations:
+  - expression: "!has(object.spec.initContainers) || object.spec.initContainers.all(c, !has(c.securityContext.capabilities.add))"
+    message: no capability may be added
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`
+	_, err := kubectl(shared.Env, fmt.Sprintf(rule, shop.name), "apply", "-f", "-")
+	must(t, err)
+	shop.await("check", 1, "fault injection …refused with the sidecar…fusebox.dev/capture=proxy-env…no capability may be added")
+	shop.kubectl("annotate namespace " + shop.name + " fusebox.dev/capture=proxy-env")
+	shop.await("check", 0, "ok injection …proxy-env mode")
 }
 
 func TestCompletion(t *testing.T) {

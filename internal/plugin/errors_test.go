@@ -88,12 +88,15 @@ func TestSlipsGetOneLineWithTheNextStep(t *testing.T) {
 		shop.run(command+" invioces").wantOneLine(t, "no policy targets Service invioces in namespace "+shop.name+"; did you mean invoices?")
 		shop.run(command+" the-policy").wantOneLine(t, "did you mean invoices."+shop.name+"?")
 		other.run(command+" invoices").wantOneLine(t, "did you mean invoices."+shop.name+"?")
+		other.run(command+" invioces."+shop.name).wantOneLine(t, "did you mean invoices."+shop.name+"?")
 		shop.run(command+" zebra").wantOneLine(t, "kubectl get circuitbreakers -A")
 		shop.run(command).wantOneLine(t, "use `kubectl fusebox "+command+" SERVICE`")
 	}
 	for line, want := range map[string]string{
 		"status invoices:80":                     "write NAME or NAME.NAMESPACE",
 		"status deploy/invoices":                 "write NAME or NAME.NAMESPACE",
+		"explain deploy/orders invoices":         "does not name a pod; write NAME, with its namespace after -n",
+		"explain pod/ invoices":                  "does not name a pod",
 		"stauts invoices":                        "did you mean status?",
 		"top -o yaml":                            "the only format is json",
 		"top --interval 0s":                      "at least 100ms",
@@ -105,8 +108,18 @@ func TestSlipsGetOneLineWithTheNextStep(t *testing.T) {
 		shop.run(line).wantOneLine(t, want)
 	}
 	shop.run("open invoices", "--reason", "two\nlines").wantOneLine(t, "spec.override.reason…one line")
-	run("check -n defualt").wantOneLine(t, "there is no Namespace defualt; did you mean default?")
+	run("check -n defaukt").wantOneLine(t, "there is no Namespace defaukt; did you mean default?")
 	if o := shop.run("status invoices").want(t, 0); strings.Contains(o.out, "Override") {
 		t.Errorf("a refused command changed the policy:\n%s", o.out)
+	}
+}
+
+func TestHelpFitsEightyColumns(t *testing.T) {
+	for _, command := range append([]string{"help"}, everyCommand...) {
+		for line := range strings.SplitSeq(run(command+" --help").want(t, 0).out, "\n") {
+			if len(line) > 80 {
+				t.Errorf("%s: %s", command, line)
+			}
+		}
 	}
 }

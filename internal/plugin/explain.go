@@ -26,7 +26,7 @@ func (in *invocation) explainCommand() *cobra.Command {
 		Args:              argsAsInUse,
 		ValidArgsFunction: in.completeArgs((*cluster).podNames, (*cluster).serviceNames),
 		RunE: in.connected(func(ctx context.Context, c *cluster, args []string) error {
-			r, err := c.explain(ctx, strings.TrimPrefix(args[0], "pod/"), args[1])
+			r, err := c.explain(ctx, args[0], args[1])
 			if err != nil {
 				return err
 			}
@@ -59,12 +59,28 @@ type loser struct {
 	Why    string `json:"why"`
 }
 
+// parsePod reads NAME, or that after kubectl's "pod/".
+func (c *cluster) parsePod(arg string) (client.ObjectKey, error) {
+	kind, name, qualified := strings.Cut(arg, "/")
+	if !qualified {
+		kind, name = "pod", kind
+	}
+	if !slices.Contains([]string{"po", "pod", "pods"}, kind) || name == "" || strings.Contains(name, "/") {
+		return client.ObjectKey{}, fmt.Errorf("%q does not name a pod; write NAME, with its namespace after -n", arg)
+	}
+	return client.ObjectKey{Namespace: c.namespace, Name: name}, nil
+}
+
 func (c *cluster) explain(ctx context.Context, podName, service string) (*explainReport, error) {
+	podKey, err := c.parsePod(podName)
+	if err != nil {
+		return nil, err
+	}
 	s, err := c.selectPolicies(ctx, service)
 	if err != nil {
 		return nil, err
 	}
-	pod, podKey := &corev1.Pod{}, client.ObjectKey{Namespace: c.namespace, Name: podName}
+	pod := &corev1.Pod{}
 	if err := c.Get(ctx, podKey, pod); err != nil {
 		return nil, c.suggest(ctx, err, "Pod", podKey)
 	}

@@ -89,7 +89,7 @@ func (in *invocation) addFlags(flags *pflag.FlagSet) {
 	})
 	flags.Lookup("kubeconfig").Usage, flags.Lookup("namespace").Usage = "The kubeconfig file to use", "The namespace to work in"
 	flags.VarP(&in.output, "output", "o", "Output format: json")
-	flags.StringVar(&in.managerNamespace, "fusebox-namespace", v1alpha1.ManagerNamespace, "Where it is installed")
+	flags.StringVar(&in.managerNamespace, "fusebox-namespace", v1alpha1.ManagerNamespace, "Where it runs")
 }
 
 func (in *invocation) addAllNamespaces(cmd *cobra.Command) {

@@ -104,7 +104,7 @@ func (c *cluster) requirePolicies(ctx context.Context, arg string) (*selection, 
 	if len(s.warnings) > 0 {
 		problem += ", of those that you may list"
 	}
-	if near := s.nearestTarget(); near != "" {
+	if near := s.nearestTarget(c.namespace); near != "" {
 		return nil, fmt.Errorf("%s; did you mean %s?", problem, near)
 	}
 	return nil, fmt.Errorf("%s; list them with `kubectl get circuitbreakers -A`", problem)

@@ -54,7 +54,7 @@ func (in *invocation) overrideCommand(name, short string, state v1alpha1.Overrid
 		}
 		return order{summary: describeOverride(override), override: override}, nil
 	})
-	cmd.Example += ` --for 30m --reason "database migration"`
+	cmd.Example += ` --for 30m --reason "schema change"`
 	cmd.Flags().DurationVar(&span, "for", 0, "End by itself after this time, such as 30m")
 	cmd.Flags().StringVar(&override.Reason, "reason", "", "A note for whoever looks next")
 	return cmd
@@ -64,12 +64,12 @@ func (in *invocation) steeringCommand(name, short string, prepare func(*cobra.Co
 	cmd := &cobra.Command{
 		Use:               name + " SERVICE",
 		Short:             short,
-		Long:              short + ".\n\nIt changes every policy for the Service and waits until the sidecars have the change.\nIt fails if it missed any.",
+		Long:              short + ".\n\nIt changes every policy for the Service and waits until the sidecars have\nthe change. It fails if it missed any.",
 		Example:           "  kubectl fusebox " + name + " payments -n shop",
 		Args:              argsAsInUse,
 		ValidArgsFunction: in.completeArgs((*cluster).serviceNames),
 	}
-	timeout := cmd.Flags().Duration("timeout", 30*time.Second, "How long to wait for the sidecars; 0 does not wait")
+	timeout := cmd.Flags().Duration("timeout", 30*time.Second, "How long to wait for sidecars, or 0")
 	cmd.RunE = in.connected(func(ctx context.Context, c *cluster, args []string) error {
 		o, err := prepare(cmd)
 		if err != nil {
@@ -205,23 +205,35 @@ func (c *cluster) await(ctx context.Context, written *policy, o order, deadline 
 }
 
 func (o order) progress(p *policy) (outcome result, message string, settled bool) {
-	readiness := readinessOf(p)
+	readiness, lost := readinessOf(p), outOfReach(p)
 	switch {
 	case !o.standsIn(p):
 		return resultMissed, "written, but someone changed it again; if a GitOps tool owns the policy, make the change there", true
 	case o.resetAt != "" && p.Status.ResetAt != p.Annotations[v1alpha1.AnnotationResetAt]:
 		return resultMissed, "written, but not confirmed. The manager has not seen the reset; is it running?", false
-	case readiness.Ready:
-		return resultDone, o.summary, true
-	case readiness.Reason == v1alpha1.ReasonFallbackNotFound || readiness.Reason == v1alpha1.ReasonCANotFound:
-		return resultDone, o.summary + ". " + readiness.problem(), true
 	case readiness.Reason == reasonUnseen || readiness.Reason == v1alpha1.ReasonPending:
 		return resultMissed, "written, but not confirmed. " + readiness.Message, false
 	case readiness.Reason == v1alpha1.ReasonSidecarTooOld:
 		return resultMissed, "written, but not in force everywhere. " + readiness.problem(), true
+	case len(lost) > 0:
+		return resultMissed, fmt.Sprintf("written, but not in force in %s, which tripped and then lost the manager. Run `kubectl fusebox check`.", some(lost)), true
+	case readiness.Ready:
+		return resultDone, o.summary, true
+	case p.Status.Callers != nil: // sidecars run it, though something that it refers to is missing
+		return resultDone, o.summary + ". " + readiness.problem(), true
 	default:
 		return resultWritten, fmt.Sprintf("%s, but no sidecar runs this policy. %s", o.summary, readiness.problem()), true
 	}
+}
+
+// outOfReach lists the pods that may be rejecting calls, and cannot hear of an order.
+func outOfReach(p *policy) (pods []string) {
+	for _, b := range p.Status.Breakers {
+		if b.Disconnected && !slices.Contains(pods, b.Pod) {
+			pods = append(pods, b.Pod)
+		}
+	}
+	return pods
 }
 
 // caveats name the calls that an order does not reach even when every sidecar has it.

@@ -33,7 +33,8 @@ func (c *cluster) suggest(ctx context.Context, err error, kind string, key types
 }
 
 // nearestTarget guesses what the user meant: a like name, another namespace, or a policy's name for its Service's.
-func (s *selection) nearestTarget() string {
+// The guess can be typed as it stands by a user who is in the given namespace.
+func (s *selection) nearestTarget(namespace string) string {
 	var elsewhere []string
 	var here []string
 	for _, p := range s.others {
@@ -48,7 +49,11 @@ func (s *selection) nearestTarget() string {
 		}
 	}
 	slices.Sort(elsewhere)
-	return cmp.Or(some(slices.Compact(elsewhere)), nearest(s.service.Name, here))
+	near := nearest(s.service.Name, here)
+	if near != "" && s.service.Namespace != namespace {
+		near += "." + s.service.Namespace
+	}
+	return cmp.Or(some(slices.Compact(elsewhere)), near)
 }
 
 // nearest returns the name that is fewest edits from word, if it is near enough to be a slip.

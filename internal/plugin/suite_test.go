@@ -183,11 +183,12 @@ func (o outcome) want(tb testing.TB, code int, patterns ...string) outcome {
 	return o
 }
 
-func eventually(tb testing.TB, try func() outcome, code int, patterns ...string) outcome {
+func eventually(tb testing.TB, try func() outcome, code int, patterns ...string) {
 	tb.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 		if o := try(); o.mismatch(code, patterns...) == "" || time.Now().After(deadline) {
-			return o.want(tb, code, patterns...)
+			o.want(tb, code, patterns...)
+			return
 		}
 	}
 }
@@ -214,9 +215,9 @@ func newTenant(tb testing.TB) *tenant {
 
 func (n *tenant) run(line string, more ...string) outcome { return run(line+" -n "+n.name, more...) }
 
-func (n *tenant) await(line string, code int, patterns ...string) outcome {
+func (n *tenant) await(line string, code int, patterns ...string) {
 	n.Helper()
-	return eventually(n, func() outcome { return n.run(line) }, code, patterns...)
+	eventually(n, func() outcome { return n.run(line) }, code, patterns...)
 }
 
 func (n *tenant) kubectl(line string) {

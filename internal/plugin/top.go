@@ -21,9 +21,9 @@ func (in *invocation) topCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Watch all breakers, with call rates and failure trends",
-		Long: "Watch all breakers, with call rates and failure trends. Open breakers come first.\n\n" +
-			"Arrow keys, j, k, PgUp and PgDn scroll, and q quits. When piped, or with --once,\n" +
-			"it measures for two intervals and prints one table.",
+		Long: "Watch all breakers, with call rates and failure trends. Open ones come first.\n\n" +
+			"Arrow keys, j, k, PgUp and PgDn scroll, and q quits. When piped, or with\n" +
+			"--once, it measures for two intervals and prints one table.",
 		Example:           "  kubectl fusebox top -A",
 		Args:              argsAsInUse,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -54,7 +54,7 @@ func (in *invocation) topCommand() *cobra.Command {
 // measure takes the two readings that a rate needs, and the states as they are at the second.
 func (c *cluster) measure(ctx context.Context, b *board, span time.Duration) error {
 	if b.read(c.readTraffic(ctx)); b.trafficErr != nil || len(b.policies) == 0 {
-		return nil
+		return nil //nolint:nilerr // The report shows the states, with the error as a warning.
 	}
 	if !pause(ctx, span) {
 		return ctx.Err()
