@@ -127,10 +127,22 @@ func (p *policy) trimEjections() {
 }
 
 // dispensable reports whether the app could do without the endpoint.
-// Calls that name a pod cannot be sent elsewhere: if it is the last pod that the app uses, the breaker must open.
 func (e *endpoint) dispensable(p *policy) bool {
-	inUse := func(o *endpoint) bool { return o != e && o.usable() && p.guard.clock.Now() < o.usedUntil }
-	return e.port.ejectionLimit(p) > 0 && (!e.named || slices.ContainsFunc(e.port.ready, inUse))
+	return e.port.ejectionLimit(p) > 0 && (!e.named || e.hasStandIn(p))
+}
+
+// hasStandIn reports whether another endpoint can take the app's calls.
+// Calls that name a pod cannot be sent elsewhere: if it is the last pod that the app uses, the breaker must open.
+func (e *endpoint) hasStandIn(p *policy) bool {
+	return slices.ContainsFunc(e.port.ready, func(o *endpoint) bool {
+		return o != e && o.usable() && (!e.named || p.guard.clock.Now() < o.usedUntil)
+	})
+}
+
+// withdrawn reports whether Kubernetes has done what an ejection would. The calls that the pod still has,
+// which may all fail at once, then say nothing about the Service.
+func (e *endpoint) withdrawn(p *policy) bool {
+	return !e.ready && p.config.GetEjection().GetMaxPercent() > 0 && e.hasStandIn(p)
 }
 
 // eject takes an endpoint out of use, and its results out of every breaker, if the rules allow.
@@ -197,7 +209,7 @@ func (c *Call) blame(outcome breaker.Outcome) breaker.Outcome {
 
 func (c *Call) endpointEjected() bool {
 	e := c.endpoint
-	return e != nil && (e.ejectedBy != nil || e.ejections != c.ejections)
+	return e != nil && (e.ejectedBy != nil || e.ejections != c.ejections || e.withdrawn(c.route.policy))
 }
 
 func (c *Call) source() breaker.Source {

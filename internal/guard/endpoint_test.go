@@ -205,3 +205,50 @@ func TestWithoutTheManagerAConnectionKeepsItsPodUntilItIsLost(t *testing.T) {
 	w.link.Lost(upstream)
 	equal(t, "after a close", w.get("/").to(), clusterIP)
 }
+
+// hangOn leaves thirty calls waiting on the world's connection, and returns the place in pods of the one that has them.
+func (w *world) hangOn() int {
+	w.setPods(pods...)
+	for range 29 {
+		w.get("/").connect()
+	}
+	return slices.Index(pods, w.get("/").connect().to())
+}
+
+func TestAPodThatKubernetesTakesOutFirstDoesNotOpenTheBreaker(t *testing.T) {
+	slow := func(p *wire.Policy) {
+		p.Rules.Breaker.SlowLongerThan, p.Rules.Breaker.SlowRatePercent = int64(time.Second), 80
+	}
+	for name, tc := range map[string]struct {
+		policy   option
+		takenOut func(port *wire.Port, bad int)
+		want     breaker.State
+	}{
+		"not ready":          {takenOut: notReady, want: breaker.Closed},
+		"not ready and slow": {policy: slow, takenOut: notReady, want: breaker.Closed},
+		"deleted": {want: breaker.Closed, takenOut: func(p *wire.Port, bad int) {
+			p.Endpoints = slices.Delete(p.Endpoints, bad, bad+1)
+		}},
+		"with no other left": {takenOut: func(p *wire.Port, _ int) { p.Endpoints = nil }, want: breaker.Open},
+		"with ejection off":  {policy: func(p *wire.Policy) { p.Ejection.MaxPercent = 0 }, takenOut: notReady, want: breaker.Open},
+	} {
+		w, service := newWorld(t), wiretest.Service(clusterIP, pods...)
+		if tc.policy != nil {
+			w.edit(tc.policy)
+		}
+		tc.takenOut(service.Ports[0], w.hangOn())
+		w.setServices(service)
+		w.wait(10 * time.Second)
+		equal(t, name, w.figures().Status.State, tc.want)
+	}
+}
+
+func notReady(p *wire.Port, i int) { p.Endpoints[i].Ready = false }
+
+func TestTheOnlyPodThatAnAppNamesCountsThoughItIsNotReady(t *testing.T) {
+	w, service := newWorld(t), wiretest.Service(clusterIP, pods...)
+	notReady(service.Ports[0], 0)
+	w.setServices(service)
+	w.link = w.Captured(pods[0])
+	w.trip()
+}
