@@ -12,6 +12,8 @@ const (
 	lingerQuiet = 2 * time.Second
 	lingerMax   = 30 * time.Second
 	resetGrace  = time.Second
+	// unsentPoll is how often to ask whether the kernel has sent everything, for which it has no event.
+	unsentPoll = 250 * time.Millisecond
 )
 
 // Discard closes the socket now, dropping what is pending. It may be called again.
@@ -44,18 +46,26 @@ func (s *Socket) Close(expectInput bool) {
 	s.handTo(&closer{socket: s, deadline: clock.Never})
 }
 
-// Reset ends the connection with an error that the peer can see, after a short wait for what is pending.
-func (s *Socket) Reset() {
+// Reset ends the connection with an error that the peer can see, after a short wait for what has been written.
+func (s *Socket) Reset() { s.resetBy(s.loop.Clock.Now() + resetGrace) }
+
+// ResetWhenSent is Reset, but waits for a peer that reads slowly, unless that peer keeps writing.
+func (s *Socket) ResetWhenSent() { s.resetBy(clock.Never) }
+
+func (s *Socket) resetBy(deadline time.Duration) {
 	if s.fd < 0 {
 		return
 	}
 	_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	if len(s.out) == 0 {
+	if s.Dead() || s.allSent() {
 		s.Discard()
 		return
 	}
-	s.handTo(&closer{socket: s, reset: true, deadline: s.loop.Clock.Now() + resetGrace})
+	s.handTo(&closer{socket: s, reset: true, deadline: deadline})
 }
+
+// allSent reports whether a reset would lose nothing: it also drops what the kernel has taken and not yet sent.
+func (s *Socket) allSent() bool { return len(s.out) == 0 && (!s.written || unsent(s.fd) == 0) }
 
 func (s *Socket) handTo(c *closer) {
 	c.task.Handler, s.task = c, &c.task
@@ -69,16 +79,20 @@ type closer struct {
 	timer    clock.Timer
 	deadline time.Duration
 	reset    bool
+	dropped  int // bytes of input
 }
 
 func (c *closer) Pump() {
 	s, clk := c.socket, &c.socket.loop.Clock
 	for len(s.Peek()) > 0 {
+		c.dropped += len(s.In())
 		s.Skip(len(s.In()))
 	}
 	switch flushed := len(s.out) == 0; {
-	case s.Dead() || flushed && (s.eof || c.reset):
+	case s.Dead() || flushed && s.eof && !c.reset:
 		c.Abort()
+	case c.reset:
+		c.awaitSending()
 	case flushed:
 		c.deadline = min(c.deadline, clk.Now()+lingerMax)
 		clk.Start(&c.timer, min(c.deadline, clk.Now()+lingerQuiet), c)
@@ -87,7 +101,25 @@ func (c *closer) Pump() {
 	}
 }
 
-func (c *closer) Ring() { c.Abort() }
+func (c *closer) awaitSending() {
+	clk := &c.socket.loop.Clock
+	if c.dropped > BufferSize {
+		c.deadline = min(c.deadline, clk.Now()+resetGrace)
+	}
+	if clk.Now() >= c.deadline || c.socket.allSent() {
+		c.Abort()
+		return
+	}
+	clk.Start(&c.timer, min(c.deadline, clk.Now()+unsentPoll), c)
+}
+
+func (c *closer) Ring() {
+	if c.reset {
+		c.awaitSending()
+	} else {
+		c.Abort()
+	}
+}
 
 func (c *closer) Abort() {
 	c.socket.loop.Clock.Stop(&c.timer)

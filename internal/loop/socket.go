@@ -21,6 +21,7 @@ type Socket struct {
 	bulk       bool  // the last read was a large one
 	eof        bool  // nothing more will be read
 	err        error // why, if the peer did not end cleanly
+	written    bool
 	writeDead  bool
 	shutting   bool // CloseWrite was called
 	shut       bool
@@ -201,6 +202,7 @@ func (s *Socket) send(p []byte, flags uintptr) int {
 	if s.events&(canWrite|failed) == 0 || len(p) == 0 {
 		return 0
 	}
+	s.written = true
 	n, errno := transmit(s.fd, p, flags)
 	switch {
 	case errno == 0 && n == len(p):

@@ -37,7 +37,7 @@ func (s *Socket) Splice(to *Socket) bool {
 	if !s.received(n, errno) || s.eof {
 		return s.eof
 	}
-	s.bulk = n >= BufferSize/2
+	s.bulk, to.written = n >= BufferSize/2, true
 	sent, errno := splice(pipe[0], to.fd, n)
 	if left := n - max(sent, 0); left > 0 {
 		rest := slices.Grow(s.loop.buffers.get(left), left)[:left]

@@ -103,6 +103,12 @@ func setOption(fd, level, name, value int)                   { _ = unix.Setsocko
 func holdFirstAck(int)                                       {}
 func closeSocket(fd int)                                     { _ = unix.Close(fd) }
 
+// unsent returns how many written bytes the peer has yet to acknowledge.
+func unsent(fd int) int {
+	n, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+	return n
+}
+
 type splicer struct{}
 
 func newSplicer() (splicer, error) { return splicer{}, nil }

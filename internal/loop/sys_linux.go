@@ -83,6 +83,12 @@ func newSocket(family int) (int, error) {
 
 func holdFirstAck(fd int) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) }
 
+// unsent returns how many written bytes the kernel has yet to send.
+func unsent(fd int) uint32 {
+	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQNSD)
+	return n
+}
+
 // The calls below never block, so they go past the Go scheduler.
 
 func accept(listener int) (int, error) {

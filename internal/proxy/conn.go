@@ -59,10 +59,10 @@ func (c *conn) close(expectInput bool) {
 	}
 }
 
-// reset ends both sides with an error.
+// reset ends both sides with an error. The app first gets what came for it, which the upstream takes to be delivered.
 func (c *conn) reset() {
 	if c.release() {
-		c.client.Reset()
+		c.client.ResetWhenSent()
 		if c.up != nil {
 			c.up.reset()
 		}

@@ -98,3 +98,17 @@ func TestNeverRelaysToItself(t *testing.T) {
 	client.expectAnswer(answer{400, "", "false", ""})
 	r.connect(r.Addr.String()).expectReset()
 }
+
+func TestProxyModeEndsAConnectionThatItCanNoLongerFollow(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	client := dialDirect(t, r.Addr)
+	client.send(absolute("127.0.0.1", r.backend))
+	server := r.backend.accept()
+	server.expect(get)
+	relay(server, client, "HTTP/1.1 200 OK\r\nContent-Length: 2, 2\r\n\r\nok")
+	client.send(absolute("127.0.0.1", r.backend))
+	server.expectClosed()
+	server.close()
+	client.expectClosed()
+}

@@ -28,8 +28,9 @@ type tunnel struct {
 	heard     bool
 	hungUp    bool
 
-	deaf  bool        // what the client still sends is not for this upstream
-	watch *frameWatch // set if it is HTTP/2
+	deaf   bool        // what the client still sends is not for this upstream
+	wasted int         // bytes that the client has sent since the upstream died
+	watch  *frameWatch // set if it is HTTP/2
 }
 
 func (c *conn) newTunnel(stage tunnelStage) *tunnel {
@@ -119,13 +120,7 @@ func (t *tunnel) relay() bool {
 			t.hungUp = false // the relay mirrors it below, and the client may have more to send
 		}
 	}
-	var moved bool
-	if t.deaf {
-		moved = len(client.Peek()) > 0
-		client.Skip(len(client.In()))
-	} else {
-		moved = pipe(client, server)
-	}
+	moved := t.pipeUp()
 	if t.watch != nil {
 		moved = t.pipeFrames() || moved
 	} else {
@@ -133,7 +128,7 @@ func (t *tunnel) relay() bool {
 	}
 
 	switch {
-	case failed(client, server) || failed(server, client) || server.Drained() && t.up.broken():
+	case t.clientFailed() || t.serverFailed():
 		t.reset()
 	case client.Drained() && server.Drained():
 		t.close(false)
@@ -143,6 +138,22 @@ func (t *tunnel) relay() bool {
 		return moved
 	}
 	return false
+}
+
+// pipeUp is pipe from client to server, for as long as the server is to hear.
+func (t *tunnel) pipeUp() bool {
+	server := t.up.sock
+	if !t.deaf && !server.Dead() {
+		return pipe(t.client, server)
+	}
+	n := len(t.client.Peek())
+	t.client.Skip(n)
+	if server.Dead() {
+		t.wasted += n
+	} else if n > 0 {
+		server.CloseWrite() // the server then closes, and the client stops waiting for an answer
+	}
+	return n > 0
 }
 
 func pipe(from, to *loop.Socket) bool {
@@ -158,9 +169,20 @@ func pipe(from, to *loop.Socket) bool {
 	return len(p) > 0
 }
 
-// failed reports whether a side is gone, and its last bytes are either passed on or not wanted.
-func failed(side, other *loop.Socket) bool {
-	return side.Dead() && (other.Pending() > 0 || side.Drained() && (side.Err() != nil || !other.Drained()))
+// clientFailed reports whether the client is gone, and its last bytes are either passed on or not wanted.
+func (t *tunnel) clientFailed() bool {
+	client, server := t.client, t.up.sock
+	return client.Dead() && (server.Pending() > 0 || client.Drained() && (client.Err() != nil || !server.Drained()))
+}
+
+// serverFailed reports whether the server is gone, and its last bytes are either passed on or not wanted.
+// There may be megabytes of them, so a slow client is waited for, unless it writes on instead of reading.
+func (t *tunnel) serverFailed() bool {
+	server := t.up.sock
+	if !server.Drained() {
+		return t.client.Pending() > 0 && t.wasted > loop.BufferSize
+	}
+	return t.up.broken() || server.Dead() && !t.client.Drained()
 }
 
 func passEnd(from, to *loop.Socket) {
