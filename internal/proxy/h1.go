@@ -104,7 +104,8 @@ func (s *h1) begin() bool {
 		}
 		return false
 	}
-	if s.served && s.relayStray() {
+	if s.served && s.up != nil && s.up.ready && len(s.up.sock.Peek()) > 0 {
+		s.stray()
 		return true
 	}
 	p := s.client.Peek()
@@ -158,9 +159,17 @@ func (s *h1) unparsed(err error) bool {
 	return true
 }
 
-// relayStray passes on what an upstream says between exchanges, such as a 408 before it closes.
-func (s *h1) relayStray() bool {
-	return s.up != nil && s.up.ready && pipe(s.up.sock, s.client)
+// stray deals with what an upstream says between exchanges. An answer, such as a 408 before it closes, must not reach
+// a client whose next request then goes out on another connection: the client would take it for that request's.
+func (s *h1) stray() {
+	switch {
+	case !looksLikeAnswer(s.up.sock.In()):
+		pipe(s.up.sock, s.client)
+	case s.forward != nil:
+		s.tidy(true)
+	default:
+		s.toTunnel()
+	}
 }
 
 // idle mirrors a close from either side while no request is under way.
@@ -252,7 +261,7 @@ func (s *h1) finishUpload() bool {
 	case s.expecting || s.up.sock.PeerClosed() || s.client.PeerClosed():
 		s.toTunnel()
 	default:
-		return s.relayStray() || s.upload()
+		return pipe(s.up.sock, s.client) || s.upload()
 	}
 	return true
 }

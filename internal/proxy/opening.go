@@ -93,6 +93,11 @@ func (t *tunnel) awaitMore(o guard.Outlook) {
 }
 
 func (t *tunnel) awaitFirstWord(o guard.Outlook) {
+	if expectsHTTP(o) && t.closedUnused() {
+		t.stop()
+		t.established()
+		return
+	}
 	if t.serverSpeaksFirst() {
 		t.settle("", nil)
 		if t.up == nil || !looksLikeAnswer(t.up.sock.In()) {
@@ -122,6 +127,15 @@ func (t *tunnel) awaitFirstWord(o guard.Outlook) {
 		}
 		t.startWait(sniffWait)
 	}
+}
+
+// closedUnused reports whether an HTTP server is closing the connection because no request came, perhaps with a 408.
+// Pools leave many of their connections unused, so that is no call.
+func (t *tunnel) closedUnused() bool {
+	if t.calling || t.up == nil || !t.up.poll() || t.now()-t.up.idleSince < raceWindow {
+		return false
+	}
+	return looksLikeAnswer(t.up.sock.Peek()) || t.up.sock.Drained()
 }
 
 // serverSpeaksFirst does not count the greeting of an HTTP/2 server, which no client waits for.

@@ -252,3 +252,10 @@ func (r *rig) connect(authority string) *end {
 	client.expect("HTTP/1.1 200 Connection established\r\n\r\n")
 	return client
 }
+
+// catchUp returns once the sidecar has acted on what has reached its sockets.
+func (r *rig) catchUp() {
+	for range 3 {
+		r.Sockets()
+	}
+}
