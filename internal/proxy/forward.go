@@ -28,6 +28,7 @@ type forwarder struct {
 	tls       *tls.Config // set if the scheme is https
 	resolving context.CancelFunc
 	failure   error // of the latest lookup
+	doubted   bool  // an attempt on conn.link has failed, so its name may lead elsewhere by now
 	parked    []parking
 }
 
@@ -45,7 +46,7 @@ func (s *h1) steer() bool {
 	if s.isConnect {
 		origin = "//" + s.request.Target
 	}
-	if origin != f.origin || origin == "" {
+	if origin != f.origin || origin == "" || f.doubted && s.up == nil {
 		if err := s.turnTo(origin); err != nil {
 			s.refuse(http.StatusBadRequest, err)
 			return false
@@ -88,7 +89,7 @@ func (s *h1) turnTo(origin string) error {
 		f.parked = append(f.parked, parking{f.origin, f.tls, s.link, s.up})
 		s.up = nil
 	}
-	f.origin, f.tls = "", nil
+	f.origin, f.tls, f.doubted = "", nil, false
 	if i := slices.IndexFunc(f.parked, func(p parking) bool { return p.origin == origin && p.usable() }); i >= 0 {
 		f.origin, f.tls, s.link, s.up = f.parked[i].origin, f.parked[i].tls, f.parked[i].link, f.parked[i].up
 		f.parked = slices.Delete(f.parked, i, i+1)
@@ -206,13 +207,16 @@ func rewriteHead(b, head []byte, proxied bool, authority string) []byte {
 		}
 	}
 	b = append(append(b, line...), '\n')
+	kept := true
 	for line := range bytes.Lines(fields) {
 		switch {
+		case !kept && (line[0] == ' ' || line[0] == '\t'): // a folded line goes with its header
 		case proxied && (hasName(line, "proxy-connection:") || hasName(line, "proxy-authorization:")):
+			kept = false
 		case authority != "" && hasName(line, "host:"):
-			b = append(append(append(b, line[:len("host:")]...), " "+authority...), "\r\n"...)
+			b, kept = append(append(append(b, line[:len("host:")]...), " "+authority...), "\r\n"...), false
 		default:
-			b = append(b, line...)
+			b, kept = append(b, line...), true
 		}
 	}
 	return b

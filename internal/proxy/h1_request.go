@@ -29,6 +29,9 @@ func (s *h1) Send(to *guard.Upstream) {
 // Suspend implements guard.Transport.
 func (s *h1) Suspend() {
 	if s.sending && !s.skipHeldAnswer() {
+		if s.forward != nil {
+			s.forward.doubted = true
+		}
 		s.dropUpstream()
 	}
 	s.attempt = attempt{}
