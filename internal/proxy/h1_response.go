@@ -53,10 +53,11 @@ func (s *h1) readHead() bool {
 func (s *h1) noHead(err error) bool {
 	sock := s.up.sock
 	switch s.peeked = len(sock.In()); {
-	case !errors.Is(err, http1.ErrIncomplete):
-		s.unreadable()
-	case s.peeked >= MaxHead || s.peeked > 0 && sock.Ended() && s.call.Passive():
+	case s.peeked >= MaxHead && errors.Is(err, http1.ErrIncomplete):
+		s.call.End() // with a status that we cannot tell, so it does not count
 		s.toTunnel()
+	case !errors.Is(err, http1.ErrIncomplete) || s.peeked > 0 && sock.Ended() && s.call.Passive():
+		s.unreadable()
 	case !sock.Ended():
 		return s.peeked > 0 && sock.Fill()
 	case !s.heard && s.stale:

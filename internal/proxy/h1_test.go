@@ -451,3 +451,23 @@ func TestDryRunOpensAndChangesNothing(t *testing.T) {
 		t.Errorf("got %+v", route)
 	}
 }
+
+func TestDryRunCountsHalfAHeadAsEnforceDoes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.policy.DryRun, r.policy.Rules.Failures.AbandonedAfter = true, 0
+	r.apply()
+	client, server := r.exchange(get, "")
+	server.send("HTTP/1.1 200 OK\r\nConte")
+	server.close()
+	client.expect("HTTP/1.1 200 OK\r\nConte")
+	client.expectClosed()
+	r.expectOutcomes(0, 1, 0)
+}
+
+func TestAnswerWithAHugeHeadIsNotTakenForAbandoned(t *testing.T) {
+	t.Parallel()
+	r := guarded(t, func(r *wire.Rules) { r.Failures.AbandonedAfter = 1 })
+	r.exchange(get, "HTTP/1.1 204 OK\r\nSet-Cookie: "+strings.Repeat("c", proxy.MaxHead)+"\r\n\r\n")
+	r.expectOutcomes(0, 0, 1)
+}
