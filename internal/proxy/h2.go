@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -16,7 +18,9 @@ const (
 	MaxStreams = 4096
 
 	// goAwayGrace is how long streams may still arrive after we ask a client to go elsewhere.
-	goAwayGrace  = time.Second
+	goAwayGrace = time.Second
+	// uploadGrace is how long a server that has answered gets to read the rest of a request whose client has closed.
+	uploadGrace  = 30 * time.Second
 	maxUpstreams = 4 // beyond this many, idle ones are closed
 	keptStreams  = 32
 )
@@ -93,11 +97,11 @@ func (s *h2) read() (more bool) {
 
 // write flushes each peer, and reports whether that has left something to do.
 func (s *h2) write() bool {
+	s.ups = slices.DeleteFunc(s.ups, (*peer).spent)
 	more := s.down.flush()
 	for _, p := range s.ups {
 		more = p.flush() || more
 	}
-	s.ups = slices.DeleteFunc(s.ups, (*peer).spent)
 	return more
 }
 
@@ -112,6 +116,23 @@ func (s *h2) end() {
 	s.abandon()
 	s.client.Flush()
 	s.close(true)
+}
+
+// clientGone ends the session, once the uploads that the client takes for delivered have been.
+func (s *h2) clientGone() {
+	others := slices.DeleteFunc(slices.Collect(maps.Values(s.down.streams)), (*stream).owesUpload)
+	if len(others) == len(s.down.streams) {
+		s.end()
+		return
+	}
+	s.down.dead, s.leaving, s.refusing = true, true, true
+	for _, st := range others {
+		st.call.Cancel()
+	}
+	for _, st := range others {
+		st.close(http2.ErrCodeCancel)
+	}
+	s.proxy.loop.Clock.Start(&s.timer, s.now()+uploadGrace, clock.Func(s.end))
 }
 
 func (s *h2) abandon() {
@@ -182,7 +203,10 @@ func (s *h2) upstreamTo(to *guard.Upstream, timeout time.Duration) *peer {
 		i = len(s.ups)
 		s.ups = append(s.ups, newPeer(s, s.dial(to, timeout, true)))
 	}
-	s.current = s.ups[i]
+	if s.current = s.ups[i]; s.current.settled {
+		// Limits only rise here, or calls that alternate between two upstreams would each cost a SETTINGS frame.
+		s.mirror(limits{max(s.limits.streams, s.current.limits.streams), max(s.limits.headSize, s.current.limits.headSize)})
+	}
 	return s.current
 }
 
@@ -205,16 +229,28 @@ func (s *h2) upstreamEnding(p *peer) {
 	}
 	s.current = nil
 	s.link.Lost(p.up.to)
-	if o := s.link.Outlook(""); p.settled || o.Pinned || !o.Guarded {
+	if p.settled {
+		s.goAway()
+	} else {
+		s.unreachable()
+	}
+}
+
+// unreachable acts on a connect that has failed or timed out. A client that chose the address must choose again.
+func (s *h2) unreachable() {
+	if o := s.link.Outlook(""); o.Pinned || !o.Guarded {
 		s.goAway()
 	}
 }
 
 // goAway asks the client to bring its new streams on a new connection.
-func (s *h2) goAway() {
+func (s *h2) goAway() { s.goAwayWith(http2.ErrCodeNo, nil) }
+
+// goAwayWith names the highest stream there can be, so that every stream already on its way stays good.
+func (s *h2) goAwayWith(code http2.ErrCode, text []byte) {
 	if !s.leaving {
 		s.leaving = true
-		s.client.Queue(gracefulGoAway[:])
+		_ = s.down.framer().WriteGoAway(math.MaxInt32, code, text)
 		s.proxy.loop.Clock.Start(&s.timer, s.now()+goAwayGrace, s)
 	}
 }

@@ -56,9 +56,13 @@ func parseFrameHeader(p []byte) http2.FrameHeader {
 // queueFrame writes the frames that carry calls, with one copy fewer than the Framer makes.
 func queueFrame(to *loop.Socket, kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
 	var header [frameHeaderSize]byte
-	binary.BigEndian.PutUint32(header[:], uint32(len(payload))<<8|uint32(kind))
-	header[4] = byte(flags)
-	binary.BigEndian.PutUint32(header[5:], id)
+	putFrameHeader(&header, kind, flags, id, len(payload))
 	to.Queue(header[:])
 	to.Queue(payload)
+}
+
+func putFrameHeader(header *[frameHeaderSize]byte, kind http2.FrameType, flags http2.Flags, id uint32, length int) {
+	binary.BigEndian.PutUint32(header[:], uint32(length)<<8|uint32(kind))
+	header[4] = byte(flags)
+	binary.BigEndian.PutUint32(header[5:], id)
 }

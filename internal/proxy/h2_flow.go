@@ -130,7 +130,7 @@ func (f *flow) write(to *peer, id uint32, data []byte, last bool) (n int) {
 		if last && n+size == len(data) && f.ended && !f.trailing {
 			flags, f.closed = http2.FlagDataEndStream, true
 		}
-		queueFrame(to.sock, http2.FrameData, flags, id, data[n:n+size])
+		to.send(http2.FrameData, flags, id, data[n:n+size])
 		n, f.window, to.window = n+size, f.window-size, to.window-size
 	}
 	return n
@@ -150,7 +150,7 @@ func (f *flow) finish(to *peer, id uint32) {
 	if f.closed = true; f.trailing {
 		to.writeHeaders(id, f.trailers, true)
 	} else {
-		queueFrame(to.sock, http2.FrameData, http2.FlagDataEndStream, id, nil)
+		to.send(http2.FrameData, http2.FlagDataEndStream, id, nil)
 	}
 }
 

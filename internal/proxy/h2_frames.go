@@ -54,7 +54,11 @@ func (p *peer) readFrame() bool {
 }
 
 func (p *peer) checkEnd() {
-	if p.sock.Ended() {
+	switch {
+	case !p.sock.Ended():
+	case p.isClient():
+		p.session.clientGone()
+	default:
 		p.die()
 	}
 }
@@ -112,7 +116,7 @@ func (p *peer) dispatch(frame http2.Frame) error {
 	case *http2.RSTStreamFrame:
 		return p.streamReset(f.StreamID, f.ErrCode)
 	case *http2.GoAwayFrame:
-		p.goAway(f.LastStreamID)
+		p.goAway(f)
 	case *http2.PingFrame:
 		if !f.IsAck() {
 			p.ping(f.Data)
@@ -311,14 +315,17 @@ func (p *peer) streamReset(id uint32, code http2.ErrCode) error {
 	return nil
 }
 
-func (p *peer) goAway(last uint32) {
+func (p *peer) goAway(f *http2.GoAwayFrame) {
 	if p.isClient() { // it will close when it is done
 		return
 	}
 	p.retired, p.goneAway = true, true
+	if f.ErrCode == http2.ErrCodeEnhanceYourCalm && string(f.DebugData()) == tooManyPings {
+		p.session.goAwayWith(f.ErrCode, f.DebugData()) // the pings were the client's
+	}
 	p.session.upstreamEnding(p)
 	for id, st := range p.streams {
-		if id > last && !st.response.begun {
+		if id > f.LastStreamID && !st.response.begun {
 			st.lose(guard.Refused, http2.ErrCodeRefusedStream)
 		}
 	}

@@ -31,8 +31,17 @@ func h2SeedFrames(f *testing.F) {
 func FuzzFrameHeader(f *testing.F) {
 	h2SeedFrames(f)
 	f.Fuzz(func(t *testing.T, p []byte, _ uint8) {
-		if want, err := http2.ReadFrameHeader(bytes.NewReader(p)); err == nil && parseFrameHeader(p) != want {
-			t.Fatalf("got %v, want %v", parseFrameHeader(p), want)
+		want, err := http2.ReadFrameHeader(bytes.NewReader(p))
+		if err != nil {
+			return
+		}
+		if got := parseFrameHeader(p); got != want {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+		var written [frameHeaderSize]byte
+		putFrameHeader(&written, want.Type, want.Flags, want.StreamID, int(want.Length))
+		if got, _ := http2.ReadFrameHeader(bytes.NewReader(written[:])); got != want {
+			t.Fatalf("wrote %v, want %v", got, want)
 		}
 	})
 }

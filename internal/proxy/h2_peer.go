@@ -58,11 +58,15 @@ type peer struct {
 	users     int // streams that are on it or waiting for it
 	nextID    uint32
 	lastHeard time.Duration
+	lastTold  time.Duration // when it last got part of a call, or the answer to a held ping
 	speakBy   time.Duration // when its silence becomes suspect; never if it has spoken since the last call was sent
 	pinged    bool          // and not heard since
 	retired   bool          // it gets no new streams
 	goneAway  bool          // it would refuse them
 	dead      bool
+
+	toldOfCall   bool // at lastTold
+	answersEarly bool // it may still be reading a request whose stream has closed
 }
 
 func newPeer(s *h2, up *upstream) *peer {
@@ -155,6 +159,12 @@ func (p *peer) resetStream(id uint32, code http2.ErrCode) {
 	}
 }
 
+// send queues a part of a call.
+func (p *peer) send(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
+	p.lastTold, p.toldOfCall = p.session.now(), true
+	queueFrame(p.sock, kind, flags, id, payload)
+}
+
 func (p *peer) writeHeaders(id uint32, list fields, end bool) {
 	block := p.encoder.encode(list)
 	kind, flags := http2.FrameHeaders, http2.Flags(0)
@@ -162,10 +172,10 @@ func (p *peer) writeHeaders(id uint32, list fields, end bool) {
 		flags = http2.FlagHeadersEndStream
 	}
 	for block.Len() > MaxFrame {
-		queueFrame(p.sock, kind, flags, id, block.Next(MaxFrame))
+		p.send(kind, flags, id, block.Next(MaxFrame))
 		kind, flags = http2.FrameContinuation, 0
 	}
-	queueFrame(p.sock, kind, flags|http2.FlagHeadersEndHeaders, id, block.Bytes())
+	p.send(kind, flags|http2.FlagHeadersEndHeaders, id, block.Bytes())
 }
 
 // hasRoom reports whether the socket can take more data.
@@ -239,12 +249,19 @@ func (p *peer) close() {
 	if p.sock != nil {
 		p.sock.Flush()
 	}
+	if p.answersEarly {
+		p.sock.Close(true)
+		p.up.sock = nil
+	}
 	p.up.discard()
 }
 
 // spent closes an upstream that has no further use, and reports whether it is closed.
 func (p *peer) spent() bool {
-	if p.retired && p.users == 0 {
+	if p.retired && p.users == 0 && !p.dead {
+		if p.overdue() {
+			p.session.unreachable()
+		}
 		p.close()
 	}
 	return p.dead

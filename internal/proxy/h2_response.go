@@ -57,6 +57,9 @@ func (st *stream) tellGuard() {
 	}
 	switch {
 	case st.up == nil || st.held:
+	case f.ended && !st.grpcPending && st.wrongLength():
+		st.concluded = true
+		st.call.Garbled()
 	case f.ended:
 		st.concluded = true
 		if st.grpcPending {
@@ -67,6 +70,16 @@ func (st *stream) tellGuard() {
 		st.concluded = true
 		st.call.Failed(st.fault)
 	}
+}
+
+// wrongLength reports whether an answer that has ended belies its Content-Length, which the client takes for an error.
+func (st *stream) wrongLength() bool {
+	declared := st.response.head.get("content-length")
+	if declared == "" || st.view.Method == http.MethodHead || !allowsBody(st.status) {
+		return false
+	}
+	length, err := strconv.ParseInt(declared, 10, 64)
+	return err == nil && length != st.received
 }
 
 func (st *stream) announce() {
@@ -96,7 +109,6 @@ func grpcCode(text string) uint32 {
 
 func (st *stream) relayResponse() {
 	f, down := &st.response, st.session.down
-	st.session.keepalive.lastTold = st.session.now()
 	if !f.opened {
 		f.open(down, st.id, f.head)
 	}
@@ -112,12 +124,26 @@ func (st *stream) relayResponse() {
 	case st.hungUp:
 		st.refuse(st.code)
 	case !f.closed:
+	case st.uploading():
+		st.up.answersEarly = true
 	case st.request.closed || st.request.ended && (st.replied || st.lost):
 		st.close(http2.ErrCodeNo)
 	case st.replied:
-		st.session.cut = append(st.session.cut, st)
+		st.endUpload()
 	case st.lost: // the whole answer is out, and the server wants no more of the request
 		st.refuse(http2.ErrCodeNo)
+	}
+}
+
+// endUpload deals with the rest of a request that we have answered. One of known length is read and dropped,
+// since some clients, such as curl 7, take even a reset with no error for a failure and lose the answer.
+func (st *stream) endUpload() {
+	f := &st.request
+	if f.head.get("content-length") == "" || f.head.get("expect") != "" {
+		st.session.cut = append(st.session.cut, st)
+	} else if f.allowance <= defaultWindow/2 {
+		f.source.credit(st.id, streamWindow-f.allowance)
+		f.allowance = streamWindow
 	}
 }
 

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -40,8 +41,9 @@ type leg struct {
 	fault   guard.Fault
 
 	status          int
-	announced, held bool // the guard has been told of the answer, and has not yet let it through
-	grpcPending     bool // its outcome is in its trailers
+	received        int64 // of the answer's body
+	announced, held bool  // the guard has been told of the answer, and has not yet let it through
+	grpcPending     bool  // its outcome is in its trailers
 	hungUp          bool
 	concluded       bool // the guard has been told of its end
 }
@@ -75,6 +77,7 @@ func (s *h2) accept(id uint32, block *headerBlock) error {
 
 func (st *stream) begin(id uint32) {
 	st.id, st.forgotten, st.replied, st.code = id, false, false, http2.ErrCodeInternal
+	st.leg = leg{}
 	st.request.restart(st.session.down)
 	st.response.restart(nil)
 	st.response.window = st.session.down.initialWindow
@@ -91,6 +94,8 @@ func (st *stream) describe() {
 			v.Target = field.Value
 		case ":authority":
 			v.Host = field.Value
+		case "host":
+			v.Host = cmp.Or(v.Host, field.Value)
 		case "accept":
 			v.Accept += field.Value
 		case "grpc-timeout":
@@ -131,7 +136,7 @@ func (st *stream) receive(from *peer, data []byte) {
 			data = data[st.sendBody(data):]
 		}
 	default:
-		if len(data) > 0 && !st.held {
+		if st.received += int64(len(data)); len(data) > 0 && !st.held {
 			st.call.Data(data)
 		}
 		if f.opened && f.waiting() == 0 {
@@ -186,6 +191,7 @@ func (st *stream) open() {
 	p.retired = p.retired || p.nextID >= lastStreamID-2*MaxStreams
 	p.streams[st.upID] = st
 	p.speakBy = min(p.speakBy, st.session.now()+silenceLimit)
+	st.code = http2.ErrCodeInternal // an earlier attempt's refusal would invite the client to send it again
 	st.call.Sent()
 
 	f := &st.request
@@ -212,6 +218,9 @@ func headFor(head fields, to *guard.Upstream) fields {
 }
 
 func (st *stream) uploading() bool { return st.upID != 0 && !st.lost && !st.request.closed }
+
+// owesUpload reports whether the stream is over for the client, while part of its request still waits here.
+func (st *stream) owesUpload() bool { return st.response.closed && st.request.ended && st.uploading() }
 
 // sendBody writes data that the upstream has not seen before, and keeps a copy: any stream may yet be refused.
 func (st *stream) sendBody(data []byte) int {
