@@ -14,8 +14,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/fusebox-dev/fusebox/internal/wire"
+	"github.com/fusebox-dev/fusebox/internal/wire/wiretest"
 )
 
 // fragile is a listener whose connections can be cut.
@@ -63,7 +66,8 @@ func TestStress(t *testing.T) {
 	for range 3 {
 		listener, addr := listen(t)
 		backend := &fragile{Listener: listener}
-		server := grpc.NewServer(grpc.MaxConcurrentStreams(6), grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error { return handle(s) }))
+		recycles := grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: 200 * time.Millisecond})
+		server := grpc.NewServer(recycles, grpc.MaxConcurrentStreams(6), grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error { return handle(s) }))
 		go func() { _ = server.Serve(backend) }()
 		t.Cleanup(server.Stop)
 		backends, addrs = append(backends, backend), append(addrs, addr)
@@ -75,7 +79,17 @@ func TestStress(t *testing.T) {
 		Breaker: r.rules.GetBreaker(), Failures: r.rules.GetFailures(), Timeouts: r.rules.GetTimeouts(),
 		Retry: &wire.Retry{MaxAttempts: 3, Backoff: int64(time.Millisecond), BudgetPercent: 100, Methods: []string{"POST"}},
 	}}}
+	backup := &wire.FallbackService{ClusterIps: []string{addrs[0].Addr().String()}, Port: uint32(addrs[0].Port())}
+	r.rules.Fallback = &wire.Fallback{OnFailure: true, Methods: []string{"POST"}, Service: backup}
 	r.apply()
+	reload := func(random *rand.Rand) {
+		policy := proto.CloneOf(r.policy)
+		policy.DryRun = random.IntN(6) == 0
+		if state := random.IntN(12); state < 3 {
+			policy.Override = &wire.Override{State: []wire.Override_State{wire.Override_STATE_OPEN, wire.Override_STATE_CLOSED, wire.Override_STATE_BYPASS}[state]}
+		}
+		r.Apply(wiretest.Update(policy, wiretest.Service(r.cluster, addrs[random.IntN(len(addrs)):]...)))
+	}
 
 	callers := []caller{r.grpcCaller(t), r.grpcCaller(t), r.grpcCaller(t)}
 	var running sync.WaitGroup
@@ -85,6 +99,9 @@ func TestStress(t *testing.T) {
 			for i := range callsEach {
 				if random.IntN(60) == 0 {
 					backends[random.IntN(len(backends))].cut(random.IntN(2) == 0)
+				}
+				if random.IntN(40) == 0 {
+					reload(random)
 				}
 				ctx, cancel := context.WithCancel(t.Context())
 				wait := patience
@@ -102,6 +119,8 @@ func TestStress(t *testing.T) {
 					t.Errorf("call %s got another answer, of %d bytes", id, len(got.body))
 				case got.code == codes.OK:
 					good.Add(1)
+				case got.code != codes.Unavailable && got.code != codes.Canceled && got.code != codes.Internal:
+					t.Errorf("call %s got %v", id, got.code)
 				case got.code == codes.Canceled && wait == patience:
 					t.Errorf("call %s stalled", id)
 					return
