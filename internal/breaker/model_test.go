@@ -177,10 +177,14 @@ func drawConfig(t *rapid.T) breaker.Config {
 	seconds := func(name string, low, high int) time.Duration {
 		return time.Duration(number(name, low, high)) * time.Second
 	}
+	// A few calls can meet the round rates exactly, which tells "at" from "over".
+	rate := func(name string, low int) int {
+		return rapid.OneOf(rapid.SampledFrom([]int{50, 100, 25}), rapid.IntRange(low, 100)).Draw(t, name)
+	}
 	c := breaker.Config{
 		Window:             rapid.SampledFrom([]breaker.Shape{{Duration: time.Minute}, {Duration: 6 * time.Second}, {Calls: 3}, {Calls: 8}}).Draw(t, "window"),
-		FailureRatePercent: number("rate", 1, 100), MinimumCalls: number("minimum", 1, 6),
-		ConsecutiveFailures: number("streak", 0, 4), SlowRatePercent: number("slow rate", 0, 100),
+		FailureRatePercent: rate("rate", 1), MinimumCalls: number("minimum", 1, 6),
+		ConsecutiveFailures: number("streak", 0, 4), SlowRatePercent: rate("slow rate", 0),
 		Backoff: breaker.Backoff{Initial: seconds("initial", 1, 4), Multiplier: float64(number("multiplier", 1, 3)), Max: seconds("max", 4, 20), ResetAfter: seconds("reset", 0, 10)},
 		Probes:  number("probes", 1, 4),
 	}
