@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -194,34 +193,4 @@ func (f *forwarder) close() {
 		p.up.discard()
 	}
 	f.parked = nil
-}
-
-// rewriteHead makes the two changes that a head ever gets. For a proxy client, its target loses the origin and the
-// headers meant for the proxy are dropped. With an authority, that replaces its Host.
-func rewriteHead(b, head []byte, proxied bool, authority string) []byte {
-	line, fields, _ := bytes.Cut(bytes.TrimLeft(head, "\r\n"), []byte{'\n'})
-	if _, rest, absolute := bytes.Cut(line, []byte("://")); proxied && absolute {
-		b = append(b, line[:bytes.IndexByte(line, ' ')+1]...)
-		if line = rest[bytes.IndexAny(rest, "/? "):]; line[0] != '/' {
-			b = append(b, '/')
-		}
-	}
-	b = append(append(b, line...), '\n')
-	kept := true
-	for line := range bytes.Lines(fields) {
-		switch {
-		case !kept && (line[0] == ' ' || line[0] == '\t'): // a folded line goes with its header
-		case proxied && (hasName(line, "proxy-connection:") || hasName(line, "proxy-authorization:")):
-			kept = false
-		case authority != "" && hasName(line, "host:"):
-			b, kept = append(append(append(b, line[:len("host:")]...), " "+authority...), "\r\n"...), false
-		default:
-			b, kept = append(b, line...), true
-		}
-	}
-	return b
-}
-
-func hasName(line []byte, name string) bool {
-	return len(line) >= len(name) && line[0]|0x20 == name[0] && bytes.EqualFold(line[:len(name)], []byte(name))
 }

@@ -31,7 +31,7 @@ func FuzzRewriteHead(f *testing.F) {
 		if err != nil {
 			return
 		}
-		rewritten := rewriteHead(nil, p[:h.Size], true, "")
+		rewritten := headEdits{proxied: true}.apply(nil, p[:h.Size])
 		want, err := readRequest(p[:h.Size])
 		if err != nil {
 			return

@@ -139,11 +139,12 @@ func (s *h1) save(p []byte, content int) {
 // write sends p, of which the first head bytes are the request's head.
 func (s *h1) write(p []byte, head int) {
 	sock := s.up.sock
-	if head == 0 || s.forward == nil && s.up.to.Authority == "" {
+	edits := headEdits{proxied: s.forward != nil, authority: s.up.to.Authority, stayHTTP1: s.request.H2C && !s.call.Passive()}
+	if head == 0 || edits == (headEdits{}) {
 		sock.Write(p)
 		return
 	}
-	s.proxy.scratch = rewriteHead(s.proxy.scratch[:0], p[:head], s.forward != nil, s.up.to.Authority)
+	s.proxy.scratch = edits.apply(s.proxy.scratch[:0], p[:head])
 	sock.Queue(s.proxy.scratch)
 	sock.Queue(p[head:])
 	sock.Flush()

@@ -36,6 +36,7 @@ type Head struct {
 	Close   bool // no message follows this one
 	Expect  bool // 100-continue
 	Upgrade bool
+	H2C     bool // the upgrade is to HTTP/2
 
 	fields string // the header lines
 }
@@ -247,7 +248,7 @@ func (h *Head) field(f *framing, name, value string) (foldable bool, err error) 
 	case is(name, "expect"):
 		h.Expect = is(trim(value), "100-continue")
 	case is(name, "upgrade"):
-		h.Upgrade = true
+		h.Upgrade, h.H2C = true, is(trim(value), "h2c")
 	}
 	return true, nil
 }
