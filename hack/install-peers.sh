@@ -3,7 +3,7 @@
 # The tests start their own servers, so it does not matter whether the packages' services run.
 set -euo pipefail
 
-packages=(iproute2 nftables postgresql prometheus redis-server tmux)
+packages=(curl iproute2 nftables nghttp2-client nodejs postgresql prometheus redis-server tmux)
 
 if [[ $(dpkg-query -W -f='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) != installed ]]; then
   apt-get update -qq

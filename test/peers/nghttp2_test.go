@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -22,13 +21,6 @@ var http2Clients = map[string][]string{
 	"Node":   {"node", "testdata/client.js"},
 }
 
-func needs(t *testing.T, program string) {
-	t.Helper()
-	if _, err := exec.LookPath(program); err != nil {
-		t.Skip(err)
-	}
-}
-
 type nodeServer struct {
 	addr   netip.AddrPort
 	input  io.Writer
@@ -37,7 +29,6 @@ type nodeServer struct {
 
 func startNodeServer(t *testing.T) nodeServer {
 	t.Helper()
-	needs(t, "node")
 	cmd := command(t, "node", "testdata/server.js")
 	input, err := cmd.StdinPipe()
 	must(t, err)
@@ -66,7 +57,6 @@ func TestNghttp2Peers(t *testing.T) {
 	body := strings.Repeat("0123456789abcde\n", 1<<17)
 	for name, client := range http2Clients {
 		t.Run(name, func(t *testing.T) {
-			needs(t, client[0])
 			server := startNodeServer(t)
 			f := startFront(t, server.addr)
 			post := func(what, path, want string) {
