@@ -95,7 +95,9 @@ func (b *Breaker) Record(now time.Duration, t *Ticket, result Result) {
 		if !ticket.slow {
 			b.window.add(now, result.Source, Counts{Calls: 1})
 		}
-		b.judge(now, 0)
+		if b.window.total.Failed+b.window.total.Slow > 0 { // a success can bring the window to its minimum
+			b.judge(now, 0)
+		}
 	case result.Outcome == Failure:
 		b.recordFailure(now, &ticket, result)
 	}

@@ -157,6 +157,9 @@ func (c *Call) GRPCStatus(code uint32, trailers Headers) {
 	c.judge(classifyGRPC(c.rules.GetFailures(), code), trailers)
 }
 
+// WantsData reports whether Data must be given the rest of an HTTP answer's body.
+func (c *Call) WantsData() bool { return c.entry != nil && c.entry.answer != nil }
+
 // Data gives a piece of the answer's body.
 func (c *Call) Data(p []byte) {
 	if c.phase == exchanging { // a first gRPC message

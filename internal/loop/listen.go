@@ -34,13 +34,14 @@ type Listener struct {
 	serving bool
 }
 
-// Listen binds addr. Connections wait in the backlog until Serve, which calls accept with each and pumps the task that it returns.
+// Listen binds a loopback address. Connections wait in the backlog until Serve, which calls accept with each and pumps the task that it returns.
 func (l *Loop) Listen(addr netip.AddrPort, accept func(*Socket) *Task) (*Listener, error) {
 	fd, err := tcpSocket(addr)
 	if err != nil {
 		return nil, fmt.Errorf("listening on %s: %w", addr, err)
 	}
 	setOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	planForLoopback(fd)
 	if err = unix.Bind(fd, sockaddr(addr)); err == nil {
 		err = unix.Listen(fd, backlog)
 	}

@@ -197,7 +197,7 @@ func (l *Loop) runTasks() {
 	for i, t := range l.running {
 		l.running[i], t.queued = nil, false
 		l.current, l.reads = t, readsPerTurn
-		if !l.protect(t.Handler.Pump) {
+		if !pump(t) {
 			l.protect(t.Handler.Abort)
 		}
 		for j, s := range l.filled {
@@ -210,11 +210,20 @@ func (l *Loop) runTasks() {
 
 // protect keeps a fault on one connection from ending the process, which would refuse all of the pod's traffic.
 func (l *Loop) protect(f func()) (ok bool) {
-	defer func() {
-		if !ok {
-			slog.Error("recovered from a panic", "panic", recover(), "stack", string(debug.Stack()))
-		}
-	}()
+	defer survive(&ok)
 	f()
 	return true
+}
+
+// pump is protect with one frame less, on the path of every request.
+func pump(t *Task) (ok bool) {
+	defer survive(&ok)
+	t.Handler.Pump()
+	return true
+}
+
+func survive(ok *bool) {
+	if !*ok {
+		slog.Error("recovered from a panic", "panic", recover(), "stack", string(debug.Stack()))
+	}
 }

@@ -26,16 +26,16 @@ func (p *splicer) close() {
 	closeSocket(p.fds[1])
 }
 
-// Splice passes input on to another socket without copying it, and reports whether it has made progress.
+// Splice passes up to limit bytes of input on to another socket without copying them, and returns how many.
 // It declines unless the input is coming in bulk: for small messages, two copies are cheaper.
-func (s *Socket) Splice(to *Socket) bool {
+func (s *Socket) Splice(to *Socket, limit int64) int {
 	if !s.bulk || len(s.In()) > 0 || len(to.out) > 0 || to.writeDead || to.events&canWrite == 0 || !s.mayRead() {
-		return false
+		return 0
 	}
 	pipe := s.loop.splicer.fds
-	n, errno := splice(s.fd, pipe[1], spliceSize)
+	n, errno := splice(s.fd, pipe[1], int(min(limit, spliceSize)))
 	if !s.received(n, errno) || s.eof {
-		return s.eof
+		return 0
 	}
 	s.bulk, to.written = n >= BufferSize/2, true
 	sent, errno := splice(pipe[0], to.fd, n)
@@ -48,7 +48,7 @@ func (s *Socket) Splice(to *Socket) bool {
 		to.Write(rest)
 		s.loop.buffers.put(rest)
 	}
-	return true
+	return n
 }
 
 func splice(from, to, n int) (int, unix.Errno) {

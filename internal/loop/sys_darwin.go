@@ -109,10 +109,12 @@ func unsent(fd int) int {
 	return n
 }
 
+func planForLoopback(int) {}
+
 type splicer struct{}
 
 func newSplicer() (splicer, error) { return splicer{}, nil }
 func (*splicer) close()            {}
 
 // Splice always declines: macOS has no such call.
-func (*Socket) Splice(*Socket) bool { return false }
+func (*Socket) Splice(*Socket, int64) int { return 0 }

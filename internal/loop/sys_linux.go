@@ -2,6 +2,7 @@ package loop
 
 import (
 	"os"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -89,10 +90,16 @@ func unsent(fd int) uint32 {
 	return n
 }
 
+// planForLoopback picks the plainest congestion control, for a socket whose peer is in the same pod. There is no
+// congestion to find there, and a node's default such as BBR would model and pace every packet.
+func planForLoopback(fd int) {
+	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+}
+
 // The calls below never block, so they go past the Go scheduler.
 
 func accept(listener int) (int, error) {
-	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}
@@ -101,13 +108,13 @@ func accept(listener int) (int, error) {
 
 //nolint:gosec // The kernel is done with the pointer when the call returns.
 func receive(fd int, p []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
 	return int(n), errno
 }
 
 //nolint:gosec // The kernel is done with the pointer when the call returns.
 func transmit(fd int, p []byte, flags uintptr) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_NOSIGNAL, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
 }
 
@@ -116,7 +123,7 @@ func transmit(fd int, p []byte, flags uintptr) (int, unix.Errno) {
 //nolint:gosec // The kernel is done with the pointer when the call returns.
 func setOption(fd, level, name, value int) {
 	v := int32(value)
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&v)), 4, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&v)), 4, 0)
 }
 
-func closeSocket(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+func closeSocket(fd int) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }

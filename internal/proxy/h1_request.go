@@ -75,7 +75,9 @@ func (s *h1) start() bool {
 func (s *h1) upload() bool {
 	sock := s.up.sock
 	moved := sock.Pending() < s.backlog
-	if sock.Pending() == 0 && !s.request.Body.Done() && len(s.client.Peek()) > 0 {
+	if s.forgotten && spliceBody(&s.request.Body, s.client, sock) {
+		moved, s.expecting = true, false
+	} else if sock.Pending() == 0 && !s.request.Body.Done() && len(s.client.Peek()) > 0 {
 		if !s.take() {
 			return true
 		}

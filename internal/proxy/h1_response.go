@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/fusebox-dev/fusebox/internal/guard"
+	"github.com/fusebox-dev/fusebox/internal/loop"
 	"github.com/fusebox-dev/fusebox/internal/proxy/http1"
 )
 
@@ -84,6 +85,9 @@ func (s *h1) relayBody() bool {
 		s.toTunnel()
 		return false
 	}
+	if !s.call.WantsData() && spliceBody(body, sock, s.client) {
+		return true
+	}
 	p, n := sock.In(), s.unrelayed
 	if !body.Done() {
 		p = sock.Peek()
@@ -122,6 +126,17 @@ func (s *h1) relayBody() bool {
 		return n > 0
 	}
 	return true
+}
+
+// spliceBody moves a piece of a large body inside the kernel, and reports whether it did.
+func spliceBody(body *http1.Body, from, to *loop.Socket) bool {
+	const worthwhile = 16 << 10
+	if body.Opaque() < worthwhile {
+		return false
+	}
+	n := from.Splice(to, body.Opaque())
+	body.Pass(n)
+	return n > 0
 }
 
 // skipHeldAnswer drops an unwanted answer if all of it is here, so that its connection can be used again.

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"math"
+
 	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/guard"
 	"github.com/fusebox-dev/fusebox/internal/loop"
@@ -160,7 +162,7 @@ func pipe(from, to *loop.Socket) bool {
 	if to.Pending() > 0 {
 		return false
 	}
-	if from.Splice(to) {
+	if from.Splice(to, math.MaxInt64) > 0 {
 		return true
 	}
 	p := from.Peek()

@@ -1,6 +1,9 @@
 package http1
 
-import "errors"
+import (
+	"errors"
+	"math"
+)
 
 // ErrChunk says that a chunked body is malformed.
 var ErrChunk = errors.New("the chunked body is malformed")
@@ -52,6 +55,28 @@ func (b *Body) IsEndless() bool { return b.state == endless }
 // Left returns how many bytes are still to come, if that is known.
 func (b *Body) Left() (n int64, known bool) { return b.left, b.state <= counted }
 
+// Opaque returns how many of the coming bytes are content, and so need not be seen.
+func (b *Body) Opaque() int64 {
+	switch b.state {
+	case counted, chunkData:
+		return b.left
+	case endless:
+		return math.MaxInt64
+	default:
+		return 0
+	}
+}
+
+// Pass takes n bytes unseen, which is at most Opaque.
+func (b *Body) Pass(n int) {
+	if b.state == endless || n == 0 {
+		return
+	}
+	if b.left -= int64(n); b.left == 0 {
+		b.state = b.afterData()
+	}
+}
+
 // Next takes n bytes from the start of p, of which data is the content. It is called until p or the body is used up.
 func (b *Body) Next(p []byte) (n int, data []byte, err error) {
 	for ; n < len(p); n++ {
@@ -62,9 +87,7 @@ func (b *Body) Next(p []byte) (n int, data []byte, err error) {
 			return len(p), p, nil
 		case counted, chunkData:
 			data = p[n : n+int(min(b.left, int64(len(p)-n)))]
-			if b.left -= int64(len(data)); b.left == 0 {
-				b.state = b.afterData()
-			}
+			b.Pass(len(data))
 			return n + len(data), data, nil
 		default:
 			if b.state = b.step(p[n]); b.state == malformed {
