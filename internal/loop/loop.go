@@ -76,9 +76,11 @@ func New() (*Loop, error) {
 func (l *Loop) Run() {
 	var yieldAt time.Duration
 	for {
-		woken := l.poller.wait(l.patience(), l.notify)
-		l.Clock.Set(time.Since(l.origin))
-		if woken && !l.runPosted() {
+		yielded := l.poller.wait(l.Clock.Now(), l.patience())
+		if l.Clock.Set(time.Since(l.origin)); yielded {
+			yieldAt = l.Clock.Now() + yieldEvery
+		}
+		if l.poller.dispatch(l.notify) && !l.runPosted() {
 			break
 		}
 		// Sockets go before timers: after a pause, an answer that is already here must not time out.

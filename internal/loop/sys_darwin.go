@@ -17,6 +17,7 @@ const (
 type poller struct {
 	fd     int
 	events [128]unix.Kevent_t
+	n      int // of events
 }
 
 func newPoller() (*poller, error) {
@@ -45,13 +46,18 @@ func (p *poller) wake() {
 	_ = p.change(unix.Kevent_t{Filter: unix.EVFILT_USER, Fflags: unix.NOTE_TRIGGER})
 }
 
-func (p *poller) wait(patience time.Duration, notify func(int, events)) (woken bool) {
+func (p *poller) wait(_, patience time.Duration) (yielded bool) {
 	var timeout *unix.Timespec
 	if patience >= 0 {
 		timeout = new(unix.NsecToTimespec(int64(patience)))
 	}
 	n, _ := unix.Kevent(p.fd, nil, p.events[:], timeout)
-	for _, event := range p.events[:max(n, 0)] {
+	p.n = max(n, 0)
+	return false
+}
+
+func (p *poller) dispatch(notify func(int, events)) (woken bool) {
+	for _, event := range p.events[:p.n] {
 		var e events
 		switch event.Filter {
 		case unix.EVFILT_USER:

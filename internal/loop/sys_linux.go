@@ -18,6 +18,8 @@ const (
 type poller struct {
 	fd, wakeFD int
 	events     [128]unix.EpollEvent
+	n          int // of events
+	rester     *rester
 }
 
 func newPoller() (*poller, error) {
@@ -30,7 +32,13 @@ func newPoller() (*poller, error) {
 		closeSocket(fd)
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	p := &poller{fd: fd, wakeFD: wakeFD}
+	rester, err := newRester(fd)
+	if err != nil {
+		closeSocket(fd)
+		closeSocket(wakeFD)
+		return nil, err
+	}
+	p := &poller{fd: fd, wakeFD: wakeFD, rester: rester}
 	return p, p.watch(wakeFD, unix.EPOLLIN)
 }
 
@@ -44,13 +52,27 @@ func (p *poller) watch(fd int, what uint32) error {
 // wake needs no matching read: each write is a new edge.
 func (p *poller) wake() { _, _ = unix.Write(p.wakeFD, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
-func (p *poller) wait(patience time.Duration, notify func(int, events)) (woken bool) {
-	ms := -1
-	if patience >= 0 {
-		ms = int((patience + time.Millisecond - 1) / time.Millisecond)
+// wait gathers events, and reports whether the goroutine has given way to others meanwhile.
+func (p *poller) wait(now, patience time.Duration) (yielded bool) {
+	if !p.rester.calm(now, p.n) {
+		ms := -1
+		if patience >= 0 {
+			ms = int((patience + time.Millisecond - 1) / time.Millisecond)
+		}
+		n, _ := unix.EpollWait(p.fd, p.events[:], ms)
+		p.n = max(n, 0)
+		return false
 	}
-	n, _ := unix.EpollWait(p.fd, p.events[:], ms)
-	for _, event := range p.events[:max(n, 0)] {
+	if patience != 0 {
+		yielded = p.rester.rest(now, patience)
+	}
+	p.n = pollNow(p.fd, p.events[:])
+	return yielded
+}
+
+// dispatch passes on what wait has gathered, and reports whether wake was called.
+func (p *poller) dispatch(notify func(int, events)) (woken bool) {
+	for _, event := range p.events[:p.n] {
 		if int(event.Fd) == p.wakeFD {
 			woken = true
 			continue
@@ -74,6 +96,7 @@ func (p *poller) wait(patience time.Duration, notify func(int, events)) (woken b
 }
 
 func (p *poller) close() {
+	_ = p.rester.file.Close()
 	closeSocket(p.fd)
 	closeSocket(p.wakeFD)
 }
@@ -97,6 +120,12 @@ func planForLoopback(fd int) {
 }
 
 // The calls below never block, so they go past the Go scheduler.
+
+//nolint:gosec // The kernel is done with the pointer when the call returns.
+func pollNow(epoll int, events []unix.EpollEvent) int {
+	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	return max(int(n), 0)
+}
 
 func accept(listener int) (int, error) {
 	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)

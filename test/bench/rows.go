@@ -107,6 +107,9 @@ func untunedRows() []row {
 	overTLS := http1{connections: 16, requests: small.requests, want: smallBody, tls: true}
 	return []row{
 		proxyMode,
+		besideHAProxy("rate-20", "HTTP/1 at 20 requests a second", nginxHTTP1, protocolHTTP1, perSecond(20)),
+		besideHAProxy("rate-100", "HTTP/1 at 100 requests a second", nginxHTTP1, protocolHTTP1, perSecond(100)),
+		besideHAProxy("rate-1000", "HTTP/1 at 1,000 requests a second", nginxHTTP1, protocolHTTP1, perSecond(1000)),
 		besideHAProxy("browser", "A browser's headers", nginxHTTP1, protocolHTTP1, small.sending(browserRequests()...)),
 		besideHAProxy("post", "POST bodies of 100 B to 100 KB", cannedHTTP1, protocolHTTP1, small.sending(post(100), post(700), post(300), post(2500), post(20_000), post(1200), post(6000), post(100_000))),
 		besideHAProxy("grpc-go", "grpc-go at both ends, new trace headers on each call", libraryGRPC, protocolHTTP2, grpcClient{connections: 8, streams: 8}),
