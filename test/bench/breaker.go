@@ -19,8 +19,9 @@ const (
 func measureBreaker(ctx context.Context, l *lab, r *row, _ []*proxy) ([]line, error) {
 	names := []string{fusebox, failsafe, gobreaker}
 	lines := []line{
-		{title: r.title + ", 1 thread", unit: "ns", names: append(names, unlocked), targets: r.targets},
+		{title: r.title + ", 1 thread", unit: "ns", names: names, targets: r.targets},
 		{title: r.title + ", 2 threads", unit: "ns", names: names, targets: r.targets},
+		{title: r.title + ", without the lock", unit: "ns", names: []string{unlocked, failsafe, gobreaker}, targets: r.targets},
 		{title: r.title + ": allocations a call", names: names[:1], targets: []target{{limit: 0}}},
 	}
 	for range l.rounds {
@@ -29,14 +30,14 @@ func measureBreaker(ctx context.Context, l *lab, r *row, _ []*proxy) ([]line, er
 		if err != nil {
 			return nil, err
 		}
-		for i, threads := range []string{"", "-2"} {
+		for i, threads := range []string{"", "-2", ""} {
 			for _, name := range lines[i].names {
 				found, err := numbers(fmt.Sprintf(`/%s%s\s+\d+\s+(\S+) ns/op.*\s(\d+) allocs/op`, name, threads), report)
 				if err != nil {
 					return nil, err
 				}
 				lines[i].add(name, found[0])
-				lines[2].add(name, found[1])
+				lines[3].add(name, found[1])
 			}
 		}
 	}

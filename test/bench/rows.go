@@ -16,6 +16,8 @@ const (
 	protocolHTTP1 protocol = ""
 	protocolHTTP2 protocol = "h2"
 	protocolTCP   protocol = "tcp"
+	// protocolOriginate is HTTP/1 to which the proxy adds TLS.
+	protocolOriginate protocol = "originate"
 )
 
 // row is one piece of work, and the proxies that do it.
@@ -105,6 +107,10 @@ func untunedRows() []row {
 	proxyMode.proxyMode = true
 	// Few connections, so that handshakes are a small part of a turn.
 	overTLS := http1{connections: 16, requests: small.requests, want: smallBody, tls: true}
+	originate := besideHAProxy("originate", "TLS added by the proxy", nginxTLS, protocolOriginate, http1{connections: 16, requests: small.requests, want: smallBody})
+	originate.policy = "tls: {originate: true, caConfigMapRef: {name: " + caConfigMap + "}}"
+	cache := besideHAProxy("cache", "A browser's headers, each answer kept for fallback", nginxHTTP1, protocolHTTP1, small.sending(browserRequests()...))
+	cache.policy = "fallback: {cache: {maxAge: 5m}}"
 	return []row{
 		proxyMode,
 		besideHAProxy("rate-20", "HTTP/1 at 20 requests a second", nginxHTTP1, protocolHTTP1, perSecond(20)),
@@ -114,6 +120,8 @@ func untunedRows() []row {
 		besideHAProxy("post", "POST bodies of 100 B to 100 KB", cannedHTTP1, protocolHTTP1, small.sending(post(100), post(700), post(300), post(2500), post(20_000), post(1200), post(6000), post(100_000))),
 		besideHAProxy("grpc-go", "grpc-go at both ends, new trace headers on each call", libraryGRPC, protocolHTTP2, grpcClient{connections: 8, streams: 8}),
 		besideHAProxy("tls", "TLS passed through", nginxTLS, protocolTCP, overTLS),
+		originate,
+		cache,
 	}
 }
 

@@ -33,6 +33,7 @@ import (
 const (
 	namespace   = "shop"
 	serviceName = "payments"
+	caConfigMap = "ca"
 	routeCount  = 32
 	policyCount = 1000
 )
@@ -45,7 +46,7 @@ func routeName(i int) string { return fmt.Sprintf("resource-%02d", i) }
 // startSidecar gives each sidecar the manager's own hub, with config from the manager's own resolver.
 func startSidecar(ctx context.Context, l *lab, p *proxy) ([]string, error) {
 	h := hub.New(onePod{}, onePod{}, 0)
-	if err := publishAll(h, p); err != nil {
+	if err := l.publishAll(h, p); err != nil {
 		return nil, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", loopback(l.freePort()))
@@ -70,7 +71,7 @@ func startSidecar(ctx context.Context, l *lab, p *proxy) ([]string, error) {
 	}, nil
 }
 
-func publishAll(h *hub.Hub, p *proxy) error {
+func (l *lab) publishAll(h *hub.Hub, p *proxy) error {
 	spec := p.row.policy
 	if p.name == fuseboxRoutes {
 		spec = "retry: {maxAttempts: 2}\nbulkhead: {maxConcurrent: 128}\nroutes:\n"
@@ -78,16 +79,16 @@ func publishAll(h *hub.Hub, p *proxy) error {
 			spec += fmt.Sprintf("- {name: %s, match: {pathPrefix: /api/%[1]s, methods: [GET]}}\n", routeName(i))
 		}
 	}
-	err := publish(h, serviceName, clusterIP, p.row.backend, spec, backendIP)
+	err := l.publish(h, serviceName, clusterIP, p.row.backend, spec, backendIP)
 	for i := 1; p.name == fuseboxPolicies && i < policyCount && err == nil; i++ {
 		host := fmt.Sprintf("%d.%d", 1+i/250, 1+i%250)
-		err = publish(h, "service-"+strconv.Itoa(i), "10.96."+host, p.row.backend, "", "10.245."+host, "10.246."+host, "10.247."+host)
+		err = l.publish(h, "service-"+strconv.Itoa(i), "10.96."+host, p.row.backend, "", "10.245."+host, "10.246."+host, "10.247."+host)
 	}
 	return err
 }
 
 // publish adds a Service with a policy of the same name. spec is YAML, without the targetRef.
-func publish(h *hub.Hub, name, ip string, port backend, spec string, endpoints ...string) error {
+func (l *lab) publish(h *hub.Hub, name, ip string, port backend, spec string, endpoints ...string) error {
 	meta := metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(name), Generation: 1}
 	policy := &v1alpha1.CircuitBreakerPolicy{ObjectMeta: meta}
 	if err := yaml.UnmarshalStrict(fmt.Appendf(nil, "targetRef: {name: %s}\n%s", name, spec), &policy.Spec); err != nil {
@@ -98,10 +99,13 @@ func publish(h *hub.Hub, name, ip string, port backend, spec string, endpoints .
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{address}})
 	}
 	target := resolve.Resolve(resolve.Inputs{
-		Key:           policy.Target(),
-		Service:       &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{ClusterIP: ip, ClusterIPs: []string{ip}, Ports: []corev1.ServicePort{{Port: int32(port)}}}},
-		Policies:      []*v1alpha1.CircuitBreakerPolicy{policy},
-		Slices:        []*discoveryv1.EndpointSlice{slice},
+		Key:      policy.Target(),
+		Service:  &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{ClusterIP: ip, ClusterIPs: []string{ip}, Ports: []corev1.ServicePort{{Port: int32(port)}}}},
+		Policies: []*v1alpha1.CircuitBreakerPolicy{policy},
+		Slices:   []*discoveryv1.EndpointSlice{slice},
+		ConfigMaps: map[types.NamespacedName]*corev1.ConfigMap{
+			{Namespace: namespace, Name: caConfigMap}: {BinaryData: map[string][]byte{"ca.crt": l.certificatePEM()}},
+		},
 		ClusterDomain: "cluster.local",
 	})
 	if refused := target.Verdicts[0].Refused; refused != nil {
@@ -127,7 +131,7 @@ func selfSigned() (tls.Certificate, []byte, error) {
 	if err != nil {
 		return tls.Certificate{}, nil, err
 	}
-	template := &x509.Certificate{DNSNames: []string{wire.ServerName}, NotAfter: time.Now().Add(24 * time.Hour)}
+	template := &x509.Certificate{DNSNames: []string{wire.ServerName, serviceName + "." + namespace + ".svc.cluster.local"}, NotAfter: time.Now().Add(24 * time.Hour)}
 	certificate, errCertificate := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	encoded, errKey := x509.MarshalPKCS8PrivateKey(key)
 	return tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key},
