@@ -25,10 +25,11 @@ type entry struct {
 
 	selector selector
 
-	headers []Header
-	body    []byte
-	age     int // seconds, as the upstream gave it
-	at      time.Duration
+	headers     []Header
+	headerBytes int // of the memory that their strings share
+	body        []byte
+	age         int // seconds, as the upstream gave it
+	at          time.Duration
 }
 
 // cache drops the least recently used entries to stay within CacheSize.
@@ -50,10 +51,7 @@ func (c *cache) get(key cacheKey) *entry {
 
 func (c *cache) put(e *entry) {
 	c.remove(e.key)
-	e.size = entryOverhead + cap(e.body)
-	for _, h := range e.headers {
-		e.size += headerOverhead + len(h.Name) + len(h.Value)
-	}
+	e.size = entryOverhead + cap(e.body) + e.headerBytes + headerOverhead*cap(e.headers)
 	for _, name := range e.selector.names {
 		e.size += headerOverhead + len(name)
 	}

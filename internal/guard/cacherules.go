@@ -20,6 +20,8 @@ func (s selector) includes(name string) bool {
 	return s.all && !perRequest(name) || slices.Contains(s.names, name)
 }
 
+func (s selector) equal(o selector) bool { return s.all == o.all && slices.Equal(s.names, o.names) }
+
 // perRequest reports whether a header differs for each request and never carries an identity.
 // Baggage headers are not listed, since they often do.
 func perRequest(name string) bool {
@@ -35,12 +37,11 @@ func perRequest(name string) bool {
 
 // endToEnd reports whether a header may go into an answer that the sidecar frames itself.
 func endToEnd(name string) bool {
-	switch name = strings.ToLower(name); name {
-	case "connection", "keep-alive", "proxy-connection", "transfer-encoding", "trailer", "upgrade", "te", "content-length":
-		return false
-	}
-	return !strings.HasPrefix(name, "fusebox-")
+	const own = "fusebox-"
+	return !slices.ContainsFunc(hopByHop, Header{Name: name}.is) && !strings.EqualFold(name[:min(len(name), len(own))], own)
 }
+
+var hopByHop = []string{"connection", "keep-alive", "proxy-connection", "transfer-encoding", "trailer", "upgrade", "te", "content-length"}
 
 // pendingEntry follows one call, to store its answer or to find an earlier one.
 type pendingEntry struct {
@@ -56,16 +57,13 @@ type pendingEntry struct {
 
 func (c *Call) newPendingEntry(req *Request) *pendingEntry {
 	p := &pendingEntry{guard: c.guard, keyHeaders: c.rules.GetFallback().GetCache().GetKeyHeaders()}
-	for name, value := range req.Headers.All() {
-		p.request = append(p.request, Header{strings.Clone(strings.ToLower(name)), strings.Clone(value)})
-	}
+	p.request, _ = c.guard.copier.copy(req.Headers, true)
 	// Some clients shuffle their headers. Values of one name keep their order.
 	slices.SortStableFunc(p.request, func(a, b Header) int { return strings.Compare(a.Name, b.Name) })
-	_, noStore := directives(req.Headers, "Cache-Control")["no-store"]
-	p.storable = req.Method == http.MethodGet && !noStore
+	p.storable = req.Method == http.MethodGet && !slices.Contains(directives(p.request, "Cache-Control"), "no-store")
 
 	// The key headers are part of it, so that answers stored under a laxer setting are not found under a stricter one.
-	text := appendTexts(nil, c.route.policy.config.GetKey(), c.route.policy.config.GetUid(), c.route.name,
+	text := appendTexts(c.guard.copier.text[:0], c.route.policy.config.GetKey(), c.route.policy.config.GetUid(), c.route.name,
 		strconv.Itoa(int(c.link.original.Port)), req.Host, req.Target)
 	if named := c.binding.named; named != nil {
 		text = appendTexts(text, named.address().String())
@@ -83,64 +81,63 @@ func appendTexts(b []byte, texts ...string) []byte {
 }
 
 func (p *pendingEntry) key(s selector) cacheKey {
-	text := appendTexts(p.resource[:len(p.resource):len(p.resource)], strconv.FormatBool(s.all), strings.Join(s.names, ","))
+	text := appendTexts(append(p.guard.copier.text[:0], p.resource[:]...), strconv.FormatBool(s.all), strings.Join(s.names, ","))
 	for _, h := range p.request {
 		if s.includes(h.Name) {
 			text = appendTexts(text, h.Name, h.Value)
 		}
 	}
+	p.guard.copier.text = text
 	return sha256.Sum256(text)
 }
 
-// directives splits a list header into its lower-case names.
-func directives(headers Headers, name string) map[string]struct{} {
-	value, found := headerValue(headers, name)
-	if !found {
-		return nil
+// directives returns the items of a list header, in lower case and without their values.
+func directives(headers []Header, name string) (items []string) {
+	for _, h := range headers {
+		if !h.is(name) {
+			continue
+		}
+		for item := range strings.SplitSeq(h.Value, ",") {
+			item, _, _ = strings.Cut(item, "=")
+			items = append(items, strings.Clone(strings.ToLower(strings.TrimSpace(item))))
+		}
 	}
-	set := map[string]struct{}{}
-	for item := range strings.SplitSeq(value, ",") {
-		item, _, _ = strings.Cut(item, "=")
-		set[strings.Clone(strings.ToLower(strings.TrimSpace(item)))] = struct{}{}
-	}
-	return set
+	return items
 }
 
-// mayFit rules out the answers that would push others out of the cache only to be dropped.
-func mayFit(headers Headers) bool {
-	kind, _ := headerValue(headers, "Content-Type")
-	length, _ := headerValue(headers, "Content-Length")
-	size, _ := strconv.ParseUint(length, 10, 64)
-	return size <= MaxCachedBody && !strings.HasPrefix(kind, eventStream)
+// forbidsStoring also rules out the answers that would push others out of the cache only to be dropped.
+func forbidsStoring(h Header) bool {
+	if h.is("Content-Length") {
+		size, _ := strconv.ParseUint(h.Value, 10, 64)
+		return size > MaxCachedBody
+	}
+	return h.is("Set-Cookie") || h.is("Content-Type") && strings.HasPrefix(h.Value, eventStream)
 }
 
-func (p *pendingEntry) begin(status int, headers Headers) {
-	if !p.storable || status != http.StatusOK || !mayFit(headers) {
+func (p *pendingEntry) begin(status int, fields Headers) {
+	if !p.storable || status != http.StatusOK {
 		return
 	}
+	headers, size := p.guard.copier.copy(fields, false)
 	control, vary := directives(headers, "Cache-Control"), directives(headers, "Vary")
-	has := func(set map[string]struct{}, name string) bool { _, ok := set[name]; return ok }
-	if _, cookie := headerValue(headers, "Set-Cookie"); cookie || has(control, "no-store") || has(control, "private") || has(vary, "*") {
+	if slices.ContainsFunc(headers, forbidsStoring) || slices.Contains(control, "no-store") || slices.Contains(control, "private") || slices.Contains(vary, "*") {
 		return
 	}
 
-	p.selector = selector{all: len(p.keyHeaders) == 0 && !has(control, "public")}
-	for name := range vary {
-		p.selector.names = append(p.selector.names, name)
-	}
+	p.selector = selector{all: len(p.keyHeaders) == 0 && !slices.Contains(control, "public"), names: vary}
 	for _, name := range p.keyHeaders {
 		p.selector.names = append(p.selector.names, strings.ToLower(name), "authorization", "cookie")
 	}
-	p.answer = &entry{}
-	for name, value := range headers.All() {
-		if strings.EqualFold(name, "Content-Encoding") { // a caller that cannot decode it must not get it
+	p.answer = &entry{headers: headers[:0], headerBytes: size}
+	for _, h := range headers {
+		if h.is("Content-Encoding") { // a caller that cannot decode it must not get it
 			p.selector.names = append(p.selector.names, "accept-encoding")
 		}
-		if strings.EqualFold(name, "Age") {
-			age, _ := strconv.ParseUint(value, 10, 31) // 0 if malformed, and capped
+		if h.is("Age") {
+			age, _ := strconv.ParseUint(h.Value, 10, 31) // 0 if malformed, and capped
 			p.answer.age = int(age)
-		} else if endToEnd(name) {
-			p.answer.headers = append(p.answer.headers, Header{strings.Clone(name), strings.Clone(value)})
+		} else if endToEnd(h.Name) {
+			p.answer.headers = append(p.answer.headers, h)
 		}
 	}
 	slices.Sort(p.selector.names)
@@ -178,7 +175,9 @@ func (p *pendingEntry) store() {
 	p.discard()
 	answer.key, answer.at = p.key(p.selector), p.guard.clock.Now()
 	p.guard.cache.put(answer)
-	p.guard.cache.put(&entry{key: p.resource, selector: p.selector})
+	if known := p.guard.cache.get(p.resource); known == nil || !known.selector.equal(p.selector) {
+		p.guard.cache.put(&entry{key: p.resource, selector: p.selector})
+	}
 }
 
 func (p *pendingEntry) lookup(maxAge time.Duration) *entry {

@@ -29,6 +29,7 @@ type Guard struct {
 
 	// These are reused, so that a rejection allocates nothing.
 	answer      Answer
+	copier      copier
 	waitSeconds int64
 	waitText    string
 

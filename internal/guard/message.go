@@ -36,6 +36,42 @@ type Headers interface {
 // Header is one field.
 type Header struct{ Name, Value string }
 
+func (h Header) is(name string) bool {
+	return len(h.Name) == len(name) && strings.EqualFold(h.Name, name)
+}
+
+// copier makes headers outlive the call that was given them, with one allocation for all of their text.
+type copier struct {
+	text []byte
+	ends [][2]int // of each name and value
+}
+
+// copy also returns the size of that text.
+func (c *copier) copy(headers Headers, lowerNames bool) ([]Header, int) {
+	c.text, c.ends = c.text[:0], c.ends[:0]
+	for name, value := range headers.All() {
+		start := len(c.text)
+		c.text = append(append(c.text, name...), value...)
+		c.ends = append(c.ends, [2]int{start + len(name), len(c.text)})
+		if lowerNames {
+			lower(c.text[start : start+len(name)])
+		}
+	}
+	text, start, list := string(c.text), 0, make([]Header, len(c.ends))
+	for i, end := range c.ends {
+		list[i], start = Header{text[start:end[0]], text[end[0]:end[1]]}, end[1]
+	}
+	return list, len(text)
+}
+
+func lower(name []byte) {
+	for i, c := range name {
+		if 'A' <= c && c <= 'Z' {
+			name[i] += 'a' - 'A'
+		}
+	}
+}
+
 // headerValue joins the values of all fields of one name.
 func headerValue(headers Headers, name string) (joined string, found bool) {
 	for n, value := range headers.All() {
