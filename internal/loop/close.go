@@ -38,7 +38,7 @@ func (s *Socket) Close(expectInput bool) {
 		return
 	}
 	linger := !s.eof && !s.Dead() && (expectInput || s.events&canRead != 0 || len(s.In()) > 0)
-	if !linger && len(s.out) == 0 {
+	if !linger && len(s.out) == 0 && s.secure == nil {
 		s.Discard()
 		return
 	}

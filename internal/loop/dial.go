@@ -63,27 +63,6 @@ func Exhausted(err error) bool {
 		(errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOBUFS || errno == unix.ENOMEM || errno == unix.EADDRNOTAVAIL)
 }
 
-// Pipe returns a socket, and a file that is its peer, for a goroutine to serve.
-func (l *Loop) Pipe(task *Task) (*Socket, *os.File, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	for _, fd := range fds {
-		unix.CloseOnExec(fd)
-		_ = unix.SetNonblock(fd, true)
-	}
-	s, err := l.register(fds[0], task)
-	if err != nil {
-		closeSocket(fds[1])
-		return nil, nil, err
-	}
-	s.events = canWrite
-	return s, os.NewFile(uintptr(fds[1]), "pipe"), nil
-}
-
-// tcpSocket sets keep-alive, since the app's own setting reaches no further than the sidecar.
-// Accepted sockets inherit these options from their listener.
 func tcpSocket(addr netip.AddrPort) (int, error) {
 	family := unix.AF_INET6
 	if addr.Addr().Is4() {
@@ -93,6 +72,13 @@ func tcpSocket(addr netip.AddrPort) (int, error) {
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
+	tune(fd)
+	return fd, nil
+}
+
+// tune sets keep-alive, since the app's own setting reaches no further than the sidecar.
+// Accepted sockets inherit these options from their listener.
+func tune(fd int) {
 	for _, o := range [...]struct{ level, name, value int }{
 		{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
 		{unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit},
@@ -103,7 +89,6 @@ func tcpSocket(addr netip.AddrPort) (int, error) {
 	} {
 		setOption(fd, o.level, o.name, o.value)
 	}
-	return fd, nil
 }
 
 func sockaddr(addr netip.AddrPort) unix.Sockaddr {

@@ -174,8 +174,9 @@ const (
 func (l *Loop) notify(fd int, e events) {
 	if s := l.sockets[fd]; s != nil {
 		s.events |= e
-		if len(s.out) > 0 && e&(canWrite|failed) != 0 {
+		if (len(s.out) > 0 || s.shutting) && e&(canWrite|failed) != 0 {
 			s.Flush()
+			s.shutIfFlushed()
 		}
 		if s.fd >= 0 {
 			l.schedule(s.task)

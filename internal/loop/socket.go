@@ -12,6 +12,7 @@ type Socket struct {
 	task   *Task
 	fd     int // -1 once closed
 	events events
+	secure *Secure // nil without TLS
 
 	buf  []byte // buf[head:] is read but not yet skipped
 	head int
@@ -71,7 +72,13 @@ func (s *Socket) Fill() bool {
 	s.move(BufferSize)
 	s.loop.filled = append(s.loop.filled, s)
 	room := s.buf[len(s.buf):BufferSize]
-	n, errno := receive(s.fd, room)
+	var n int
+	var errno unix.Errno
+	if s.secure == nil {
+		n, errno = receive(s.fd, room)
+	} else {
+		n, errno = s.secure.receive(room)
+	}
 	if !s.received(n, errno) || s.eof {
 		return s.eof
 	}
@@ -203,7 +210,13 @@ func (s *Socket) send(p []byte, flags uintptr) int {
 		return 0
 	}
 	s.written = true
-	n, errno := transmit(s.fd, p, flags)
+	var n int
+	var errno unix.Errno
+	if s.secure == nil {
+		n, errno = transmit(s.fd, p, flags)
+	} else {
+		n, errno = s.secure.transmit(p)
+	}
 	switch {
 	case errno == 0 && n == len(p):
 		return n
@@ -232,7 +245,7 @@ func (s *Socket) CloseWrite() {
 }
 
 func (s *Socket) shutIfFlushed() {
-	if s.shutting && !s.shut && len(s.out) == 0 && !s.writeDead {
+	if s.shutting && !s.shut && len(s.out) == 0 && !s.writeDead && (s.secure == nil || s.secure.end()) {
 		s.shut = true
 		_ = unix.Shutdown(s.fd, unix.SHUT_WR)
 	}

@@ -29,7 +29,7 @@ func (p *splicer) close() {
 // Splice passes up to limit bytes of input on to another socket without copying them, and returns how many.
 // It declines unless the input is coming in bulk: for small messages, two copies are cheaper.
 func (s *Socket) Splice(to *Socket, limit int64) int {
-	if !s.bulk || len(s.In()) > 0 || len(to.out) > 0 || to.writeDead || to.events&canWrite == 0 || !s.mayRead() {
+	if !s.bulk || s.secure != nil || to.secure != nil || len(s.In()) > 0 || len(to.out) > 0 || to.writeDead || to.events&canWrite == 0 || !s.mayRead() {
 		return 0
 	}
 	pipe := s.loop.splicer.fds

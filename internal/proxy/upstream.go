@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/fusebox-dev/fusebox/internal/clock"
@@ -39,7 +38,6 @@ type upstream struct {
 	orphaned bool
 	timer    clock.Timer
 	cancel   context.CancelFunc // ends the goroutine, if there is one
-	torn     *atomic.Bool       // under TLS: the stream ended in an error
 
 	used      bool // it has carried a call
 	idleSince time.Duration
@@ -141,7 +139,7 @@ func (u *upstream) dialFault() guard.Fault {
 
 // broken reports whether the connection failed or was reset, as opposed to closed.
 func (u *upstream) broken() bool {
-	return u.sock == nil || u.sock.Err() != nil || u.torn != nil && u.torn.Load()
+	return u.sock == nil || u.sock.Err() != nil
 }
 
 func (u *upstream) dropSocket() {

@@ -3,9 +3,11 @@ package h2test
 import (
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -15,6 +17,7 @@ import (
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -132,6 +135,69 @@ func TestOriginatedTCP(t *testing.T) {
 	reply, err := r.originate(ca).exchange(t, text)
 	must(t, err)
 	equal(t, "the reply, sent after the half-close, is whole", reply == text, true)
+}
+
+// awkward splits what it writes at places that have nothing to do with TLS records.
+type awkward struct{ net.Conn }
+
+func (c awkward) Write(p []byte) (n int, err error) {
+	for _, size := range []int{1, 3, len(p) / 2, len(p)} {
+		var more int
+		if more, err = c.Conn.Write(p[n:min(n+size, len(p))]); err != nil {
+			break
+		}
+		n += more
+		time.Sleep(100 * time.Microsecond)
+	}
+	return n, err
+}
+
+func TestOriginatedTCPWithAStallingServerAndSplitRecords(t *testing.T) {
+	t.Parallel()
+	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+		config, ca := selfSigned(t)
+		config.MaxVersion = version
+		listener, addr := listen(t)
+		go func() {
+			if raw, err := listener.Accept(); err == nil {
+				conn := tls.Server(awkward{raw}, config)
+				defer conn.Close()
+				_ = conn.Handshake()
+				time.Sleep(200 * time.Millisecond) // the sidecar's writes stall in the middle of a record
+				all, _ := io.ReadAll(conn)
+				_, _ = fmt.Fprintf(conn, "%x %s", sha256.Sum256(all), all[:min(len(all), 200_000)])
+			}
+		}()
+		r := newRig(t, addr)
+		r.service.Ports[0].Protocol = wire.Protocol_PROTOCOL_TCP
+		var text []byte
+		for len(text) < 8<<20 {
+			text = fmt.Appendf(text, "%d,", len(text))
+		}
+		reply, err := r.originate(ca).exchange(t, string(text))
+		must(t, err)
+		equal(t, tls.VersionName(version)+": both ways are whole", reply == fmt.Sprintf("%x %s", sha256.Sum256(text), text[:200_000]), true)
+	}
+}
+
+func TestOriginatedStreamCutInARecordIsReset(t *testing.T) {
+	t.Parallel()
+	config, ca := selfSigned(t)
+	listener, addr := listen(t)
+	go func() {
+		if raw, err := listener.Accept(); err == nil {
+			defer raw.Close()
+			conn := tls.Server(raw, config)
+			_, _ = io.ReadAll(conn)
+			_, _ = io.WriteString(conn, "whole")
+			_, _ = raw.Write([]byte{23, 3, 3, 0, 99, 0})
+		}
+	}()
+	r := newRig(t, addr)
+	r.service.Ports[0].Protocol = wire.Protocol_PROTOCOL_TCP
+	if reply, err := r.originate(ca).exchange(t, "hello"); reply != "whole" || !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %q and %v, want the whole record and a reset", reply, err)
+	}
 }
 
 func TestAppsOwnTLSIsNotWrappedTwice(t *testing.T) {
