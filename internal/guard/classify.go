@@ -43,7 +43,7 @@ func (c *Call) retryAfter(headers Headers) time.Duration {
 	if !c.rules.GetBreaker().GetHonorRetryAfter() {
 		return 0
 	}
-	value, _ := headerValue(headers, "Retry-After")
+	value := headerValue(headers, "Retry-After")
 	if seconds, err := strconv.ParseInt(value, 10, 64); err == nil {
 		return time.Duration(max(0, min(seconds, 1<<31))) * time.Second
 	}

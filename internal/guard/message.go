@@ -73,7 +73,8 @@ func lower(name []byte) {
 }
 
 // headerValue joins the values of all fields of one name.
-func headerValue(headers Headers, name string) (joined string, found bool) {
+func headerValue(headers Headers, name string) (joined string) {
+	found := false
 	for n, value := range headers.All() {
 		if strings.EqualFold(n, name) {
 			if found {
@@ -82,7 +83,7 @@ func headerValue(headers Headers, name string) (joined string, found bool) {
 			joined, found = value, true
 		}
 	}
-	return joined, found
+	return joined
 }
 
 // Transport is the proxy's side of one call. Its methods may be called from anywhere on the loop,
