@@ -97,11 +97,11 @@ func (r *statusReconciler) Reconcile(ctx context.Context, request ctrl.Request) 
 	if allowed := p.lastWrite.Add(writeGap); time.Now().Before(allowed) {
 		return requeueAt(allowed), nil
 	}
-	verdict, seen := r.config.observe(policy)
+	verdict, seen := r.observe(ctx, policy)
 	if verdict == nil {
 		return ctrl.Result{}, nil // the config reconciler will call
 	}
-	planned := p.plan(policy.Status, verdict, observation{seen, r.unheard(ctx, policy.Status, seen)}, time.Now())
+	planned := p.plan(policy.Status, verdict, seen, time.Now())
 	if planned.write == nil {
 		return requeueAt(planned.next), nil
 	}

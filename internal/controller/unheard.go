@@ -9,14 +9,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fusebox-dev/fusebox/api/v1alpha1"
+	"github.com/fusebox-dev/fusebox/internal/controller/resolve"
 	"github.com/fusebox-dev/fusebox/internal/hub"
 )
 
 const (
 	// unheardPoll is how soon status notices that the pod of an unheard breaker has ended.
 	unheardPoll = 2 * time.Second
-	// maxUnheard leaves room in the list for the breakers of connected sidecars.
-	maxUnheard = v1alpha1.MaxListed / 2
+	// unheardShare is how much of a full list they keep.
+	unheardShare = v1alpha1.MaxListed / 2
 )
 
 // observation is all that is known of a policy's breakers.
@@ -27,14 +28,17 @@ type observation struct {
 	unheard []v1alpha1.BreakerStatus
 }
 
-func (r *statusReconciler) unheard(ctx context.Context, old v1alpha1.PolicyStatus, seen hub.Observation) (list []v1alpha1.BreakerStatus) {
-	for _, b := range old.Breakers {
-		if len(list) < maxUnheard && !hasReported(seen, b.Pod) && r.runsUnheard(ctx, b) {
+// observe looks for absent sidecars before it reads the reports, so that one which returns meanwhile is in either.
+func (r *statusReconciler) observe(ctx context.Context, policy *storedPolicy) (*resolve.Verdict, observation) {
+	var absent []v1alpha1.BreakerStatus
+	for _, b := range policy.Status.Breakers {
+		if r.runsUnheard(ctx, b) {
 			b.Disconnected, b.NextProbe = true, nil
-			list = append(list, b)
+			absent = append(absent, b)
 		}
 	}
-	return list
+	verdict, seen := r.config.observe(policy)
+	return verdict, observation{seen, slices.DeleteFunc(absent, func(b v1alpha1.BreakerStatus) bool { return hasReported(seen, b.Pod) })}
 }
 
 func hasReported(seen hub.Observation, pod string) bool {
@@ -59,17 +63,25 @@ func listUnheard(status *v1alpha1.PolicyStatus, unheard []v1alpha1.BreakerStatus
 	if len(unheard) == 0 {
 		return
 	}
+	unheard = unheard[:min(len(unheard), max(unheardShare, v1alpha1.MaxListed-len(status.Breakers)))]
 	status.Breakers = append(status.Breakers[:min(len(status.Breakers), v1alpha1.MaxListed-len(unheard))], unheard...)
 	if status.State == v1alpha1.StateClosed {
 		status.State = v1alpha1.StateUnknown
 	}
 }
 
-// onlyHeardAgain tells whether a status is Open through a trip that the old one already listed.
-func onlyHeardAgain(old, status v1alpha1.PolicyStatus) bool {
-	return slices.ContainsFunc(status.Breakers, func(b v1alpha1.BreakerStatus) bool {
-		return b.State == v1alpha1.StateOpen && !b.Disconnected && slices.ContainsFunc(old.Breakers, func(was v1alpha1.BreakerStatus) bool {
+// onlyHeardAgain tells whether a status is Open through nothing but trips that the old one already listed.
+func onlyHeardAgain(old, status v1alpha1.PolicyStatus) (again bool) {
+	for _, b := range status.Breakers {
+		if b.State != v1alpha1.StateOpen || b.Disconnected {
+			continue
+		}
+		again = slices.ContainsFunc(old.Breakers, func(was v1alpha1.BreakerStatus) bool {
 			return was.Pod == b.Pod && was.Route == b.Route && was.State == b.State && was.Since.Equal(&b.Since)
 		})
-	})
+		if !again {
+			break
+		}
+	}
+	return again
 }

@@ -88,7 +88,7 @@ func (c *closer) Pump() {
 		c.dropped += len(s.In())
 		s.Skip(len(s.In()))
 	}
-	switch flushed := len(s.out) == 0; {
+	switch flushed := len(s.out) == 0 && s.shut == s.shutting; {
 	case s.Dead() || flushed && s.eof && !c.reset:
 		c.Abort()
 	case c.reset:

@@ -21,6 +21,7 @@ type Secure struct {
 	socket *Socket // nil until Adopt
 
 	emptied bool   // the kernel has no more for this read
+	err     error  // what has ended the input
 	sealed  []byte // records that the kernel has yet to take
 	covered int    // how many of the socket's pending bytes they hold
 }
@@ -55,14 +56,15 @@ func (l *Loop) Adopt(c *Secure, task *Task) (*Socket, error) {
 
 // receive is the system call's equal: it returns fewer bytes than asked for only when there are no more for now.
 func (c *Secure) receive(p []byte) (n int, errno unix.Errno) {
-	var err error
+	err := c.err
 	for c.emptied = false; n < len(p) && err == nil; {
 		var more int
 		more, err = c.TLS.Read(p[n:])
 		n += more
 	}
 	if err != nil && !errors.Is(err, unix.EAGAIN) {
-		c.socket.events |= peerClosed // TLS repeats its error at the next read
+		c.err = err
+		c.socket.events |= peerClosed // so that there is a next read, to report it
 	}
 	switch {
 	case n > 0 || errors.Is(err, io.EOF):
@@ -94,7 +96,11 @@ func (c *Secure) transmit(p []byte) (n int, errno unix.Errno) {
 // end says goodbye, and reports whether that needs no more waiting. It may be called again.
 func (c *Secure) end() bool {
 	_ = c.TLS.CloseWrite()
-	return c.flush() != unix.EAGAIN
+	errno := c.flush()
+	if errno != 0 && errno != unix.EAGAIN {
+		c.socket.writeFailed(errno)
+	}
+	return errno != unix.EAGAIN
 }
 
 func (c *Secure) flush() unix.Errno {
@@ -131,10 +137,8 @@ func (r records) Read(p []byte) (int, error) {
 	}
 	n, errno := receive(c.socket.fd, p)
 	switch {
-	case errno == unix.EAGAIN:
-		return 0, errno
 	case errno != 0:
-		return 0, unix.ECONNRESET // crypto/tls would forget an ETIMEDOUT
+		return 0, errno
 	case n == 0:
 		return 0, io.EOF
 	}

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/fusebox-dev/fusebox/internal/wire"
@@ -19,6 +20,10 @@ func TestAnEnforcedConnectionIsNotUpgradedToHTTP2(t *testing.T) {
 	server := r.backend.accept()
 	server.expect(offersNone)
 	relay(server, client, failure)
+
+	client.send(strings.Replace(offersHTTP2, "h2c", "tls, H2C\r\nUpgrade: other", 1))
+	server.expect(offersNone)
+	relay(server, client, ok)
 
 	r.forceOpen()
 	client.send(offersHTTP2)

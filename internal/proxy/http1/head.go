@@ -36,7 +36,7 @@ type Head struct {
 	Close   bool // no message follows this one
 	Expect  bool // 100-continue
 	Upgrade bool
-	H2C     bool // the upgrade is to HTTP/2
+	H2C     bool // HTTP/2 is among the upgrades on offer
 
 	fields string // the header lines
 }
@@ -248,7 +248,10 @@ func (h *Head) field(f *framing, name, value string) (foldable bool, err error) 
 	case is(name, "expect"):
 		h.Expect = is(trim(value), "100-continue")
 	case is(name, "upgrade"):
-		h.Upgrade, h.H2C = true, is(trim(value), "h2c")
+		h.Upgrade = true
+		for token := range strings.SplitSeq(value, ",") {
+			h.H2C = h.H2C || is(trim(token), "h2c")
+		}
 	}
 	return true, nil
 }
