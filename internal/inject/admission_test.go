@@ -146,27 +146,27 @@ func (c *cluster) testSizes(t *testing.T) {
 	burstable, guaranteed := app("requests: {cpu: 100m, memory: 100Mi}, limits: {cpu: 200m, memory: 200Mi}"), app("limits: {cpu: 1, memory: 1Gi}")
 	for name, test := range map[string]struct{ limits, quota, spec, want string }{
 		"BestEffort":        {spec: app(""), want: "cpu 0/0 memory 0/0"},
-		"Burstable":         {spec: burstable, want: "cpu 10m/0 memory 32Mi/0"},
+		"Burstable":         {spec: burstable, want: "cpu 20m/0 memory 32Mi/0"},
 		"Guaranteed":        {spec: guaranteed, want: "cpu 200m/200m memory 128Mi/128Mi"},
-		"quota on requests": {quota: "hard: {requests.cpu: 4, memory: 4Gi}", spec: burstable, want: "cpu 10m/0 memory 32Mi/0"},
-		"quota on limits":   {quota: "hard: {limits.memory: 4Gi}", spec: burstable, want: "cpu 10m/0 memory 32Mi/128Mi"},
+		"quota on requests": {quota: "hard: {requests.cpu: 4, memory: 4Gi}", spec: burstable, want: "cpu 20m/0 memory 32Mi/0"},
+		"quota on limits":   {quota: "hard: {limits.memory: 4Gi}", spec: burstable, want: "cpu 20m/0 memory 32Mi/128Mi"},
 		"quota nearly full": {quota: "hard: {cpu: 104m, limits.memory: 250Mi}", spec: burstable, want: "cpu 4m/0 memory 32Mi/50Mi"},
 		"quota full":        {quota: "hard: {limits.cpu: 200m}", spec: burstable, want: "NoRoom: The ResourceQuota team leaves too little cpu"},
-		"quota of Jobs":     {quota: "hard: {limits.cpu: 200m}, scopes: [Terminating]", spec: burstable, want: "cpu 10m/0 memory 32Mi/0"},
+		"quota of Jobs":     {quota: "hard: {limits.cpu: 200m}, scopes: [Terminating]", spec: burstable, want: "cpu 20m/0 memory 32Mi/0"},
 		"quota of a class": {
 			quota: "hard: {limits.cpu: 200m}, scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [high]}]}",
-			spec:  burstable, want: "cpu 10m/0 memory 32Mi/0",
+			spec:  burstable, want: "cpu 20m/0 memory 32Mi/0",
 		},
 		"minimum":       {limits: "{type: Container, min: {cpu: 50m, memory: 64Mi}}", spec: burstable, want: "cpu 50m/0 memory 64Mi/0"},
 		"ratio":         {limits: "{type: Container, maxLimitRequestRatio: {cpu: 3}}", spec: burstable, want: "cpu 67m/200m memory 32Mi/0"},
-		"small default": {limits: "{type: Container, default: {memory: 16Mi}}", spec: app(""), want: "cpu 10m/0 memory 32Mi/128Mi"},
+		"small default": {limits: "{type: Container, default: {memory: 16Mi}}", spec: app(""), want: "cpu 20m/0 memory 32Mi/128Mi"},
 		"tiny maximum":  {limits: "{type: Container, max: {memory: 16Mi}}", spec: app(""), want: "NoRoom: The LimitRange team leaves too little memory"},
 		"pod maximum":   {limits: "{type: Pod, max: {cpu: 1100m}}", spec: guaranteed, want: "cpu 100m/100m memory 128Mi/128Mi"},
 		"pod ratio": {
 			limits: "{type: Pod, maxLimitRequestRatio: {cpu: 1}}", quota: "hard: {limits.cpu: 4}", want: "NoRoom: With the sidecar, the pod would pass",
 			spec: app("requests: {cpu: 100m}, limits: {cpu: 400m}") + ", initContainers: [{name: init, image: app, resources: {limits: {cpu: 400m}}}]",
 		},
-		"pod-level":         {spec: app("") + ", resources: {limits: {cpu: 1, memory: 1Gi}}", want: "cpu 10m/0 memory 32Mi/0"},
+		"pod-level":         {spec: app("") + ", resources: {limits: {cpu: 1, memory: 1Gi}}", want: "cpu 20m/0 memory 32Mi/0"},
 		"pod-level used up": {spec: burstable + ", resources: {requests: {cpu: 100m, memory: 110Mi}}", want: "cpu 0/0 memory 10Mi/0"},
 	} {
 		t.Run(name, func(t *testing.T) {

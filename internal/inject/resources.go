@@ -20,7 +20,7 @@ var sizes = map[corev1.ResourceName]struct {
 	// demandedLimit is the limit where there must be one. Below leastLimit, no sidecar is the safer choice.
 	demandedLimit, leastLimit int64
 }{
-	corev1.ResourceCPU:              {request: 10, demandedLimit: 200, leastLimit: 20},
+	corev1.ResourceCPU:              {request: 20, demandedLimit: 200, leastLimit: 20},
 	corev1.ResourceMemory:           {request: 32 * mebibyte, demandedLimit: 128 * mebibyte, leastLimit: 32 * mebibyte},
 	corev1.ResourceEphemeralStorage: {demandedLimit: 128 * mebibyte, leastLimit: mebibyte},
 }

@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "rewrite the patches in testdata")
 
 var testOptions = Options{
 	Image: "fusebox:test", Manager: "manager:4752", CA: func() []byte { return []byte("PEM") },
-	Resources: *decode[corev1.ResourceRequirements]("requests: {cpu: 10m, memory: 32Mi}"),
+	Resources: *decode[corev1.ResourceRequirements]("requests: {cpu: 20m, memory: 32Mi}"),
 }
 
 func must[T any](value T, err error) T {

@@ -15,7 +15,7 @@
       limits:
         memory: 256Mi
       requests:
-        cpu: 10m
+        cpu: 20m
         memory: 32Mi
     securityContext:
       allowPrivilegeEscalation: false
@@ -60,7 +60,7 @@
       limits:
         memory: 256Mi
       requests:
-        cpu: 10m
+        cpu: 20m
         memory: 32Mi
     restartPolicy: Always
     securityContext:

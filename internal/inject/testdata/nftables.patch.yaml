@@ -11,7 +11,7 @@
     name: fusebox-capture
     resources:
       requests:
-        cpu: 10m
+        cpu: 20m
         memory: 32Mi
     securityContext:
       allowPrivilegeEscalation: false
@@ -51,7 +51,7 @@
       name: fusebox-metrics
     resources:
       requests:
-        cpu: 10m
+        cpu: 20m
         memory: 32Mi
     restartPolicy: Always
     securityContext:
