@@ -115,6 +115,17 @@ func TestRealAdmission(t *testing.T) {
 	t.Run("restricted namespace", c.testRestricted)
 	t.Run("sizes", c.testSizes)
 	t.Run("never gets a pod refused", c.testNeverRefused)
+	t.Run("annotations at their limit", c.testFullAnnotations)
+}
+
+func (c *cluster) testFullAnnotations(t *testing.T) {
+	for spec, wantSidecar := range map[string]bool{app(""): true, app("") + ", hostNetwork: true": false} {
+		pod := decode[corev1.Pod]("{metadata: {name: full, namespace: default, labels: {fusebox.dev/inject: enabled}}, spec: {" + spec + "}}")
+		pod.Annotations = map[string]string{"a": strings.Repeat("x", 256<<10-1)}
+		if err := c.Create(c.ctx, pod, client.DryRunAll); err != nil || hasSidecar(pod) != wantSidecar {
+			t.Errorf("%s: sidecar=%v, and %v", spec, hasSidecar(pod), err)
+		}
+	}
 }
 
 func (c *cluster) testOptingIn(t *testing.T) {

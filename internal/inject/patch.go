@@ -2,11 +2,13 @@ package inject
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validation"
 )
 
 // A patch is written by hand, not as the difference of two encodings of the pod: that would drop
@@ -33,7 +35,7 @@ func (p *plan) patch(pod *corev1.Pod) patch {
 		serviceAccountPatch(spec),
 		appendTo("/spec/imagePullSecrets", spec.ImagePullSecrets, p.missingPullSecrets(pod)),
 		setKeys(labelsPath, pod.Labels, entry{InjectedLabel, "true"}),
-		setKeys(annotationsPath, pod.Annotations, entry{modeAnnotation, string(p.mode)}, entry{gapAnnotation, gap}),
+		annotate(pod, entry{modeAnnotation, string(p.mode)}, entry{gapAnnotation, gap}),
 	)
 }
 
@@ -56,7 +58,7 @@ func serviceAccountPatch(spec *corev1.PodSpec) patch {
 func skipPatch(pod *corev1.Pod, gap *Gap) patch {
 	return slices.Concat(
 		setKeys(labelsPath, pod.Labels, entry{InjectedLabel, ""}),
-		setKeys(annotationsPath, pod.Annotations, entry{modeAnnotation, ""}, entry{gapAnnotation, gap.Error()}),
+		annotate(pod, entry{modeAnnotation, ""}, entry{gapAnnotation, gap.Error()}),
 	)
 }
 
@@ -77,6 +79,19 @@ func insert[T any](path string, length, index int, values []T) (ops patch) {
 
 // An entry is a label or an annotation. One with no value is to be removed.
 type entry struct{ key, value string }
+
+// annotate leaves the pod's annotations alone if ours would take them past the API server's limit.
+func annotate(pod *corev1.Pod, entries ...entry) patch {
+	after := map[string]string{}
+	maps.Copy(after, pod.Annotations)
+	for _, e := range entries {
+		after[e.key] = e.value
+	}
+	if validation.ValidateAnnotationsSize(after) != nil {
+		return nil
+	}
+	return setKeys(annotationsPath, pod.Annotations, entries...)
+}
 
 func setKeys(path string, current map[string]string, entries ...entry) (ops patch) {
 	for _, e := range entries {
