@@ -60,6 +60,8 @@ test-peers: envtest bin/h2spec bin/helm bin/kustomize ## Run the tests that need
 .PHONY: lint
 lint: bin/golangci-lint bin/actionlint bin/helm ## Lint the Go code, the workflows and the chart.
 	bin/golangci-lint run --build-tags $(TAGS)
+	cd hack/tools && "$(BIN)/golangci-lint" run ./protogen
+	cd test/bench/breaker && "$(BIN)/golangci-lint" run
 	bin/actionlint
 	bin/helm lint --quiet --strict $(CHART)
 
