@@ -11,11 +11,12 @@ const Slices = 60
 // Counts describes a set of calls. One call can be both failed and slow.
 type Counts struct{ Calls, Failed, Slow int }
 
-func (c *Counts) add(o Counts) {
-	c.Calls += o.Calls
-	c.Failed += o.Failed
-	c.Slow += o.Slow
+// Plus returns the counts of both sets together.
+func (c Counts) Plus(o Counts) Counts {
+	return Counts{c.Calls + o.Calls, c.Failed + o.Failed, c.Slow + o.Slow}
 }
+
+func (c *Counts) add(o Counts) { *c = c.Plus(o) }
 
 func (c *Counts) subtract(o Counts) { c.add(Counts{-o.Calls, -o.Failed, -o.Slow}) }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
 	"github.com/fusebox-dev/fusebox/internal/fleet"
+	"github.com/fusebox-dev/fusebox/internal/testkit"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 	"github.com/fusebox-dev/fusebox/internal/wire/wiretest"
 )
@@ -79,20 +80,13 @@ func TestWhatIsKeptOfReportsDoesNotGrowWithTheirNumber(t *testing.T) {
 	s := newSimulation(t, networks[0], 0)
 	s.edit(func(p *wire.Policy) { p.Rules.Breaker.WindowDuration = int64(time.Hour) })
 	callers := strings.Fields("a b c d e f g h i j k l m n o p q r s t")
-	before := liveHeap()
+	before := testkit.LiveHeap()
 	for n := uint64(1); n <= 18_000; n++ {
 		s.hear(totals(n, n, n/100), callers...)
 		s.run(wire.ReportGap)
 	}
-	s.within("KiB kept", max(0, liveHeap()-before)>>10, 0, 2048)
+	s.within("KiB kept", max(0, testkit.LiveHeap()-before)>>10, 0, 2048)
 	runtime.KeepAlive(s)
-}
-
-func liveHeap() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
 }
 
 func TestALongWindowDoesNotDelayAnOpening(t *testing.T) {

@@ -75,10 +75,6 @@ func (m *member) hear(now time.Duration, report *wire.BreakerReport) (news, bool
 	}, true
 }
 
-func sum(a, b breaker.Counts) breaker.Counts {
-	return breaker.Counts{Calls: a.Calls + b.Calls, Failed: a.Failed + b.Failed, Slow: a.Slow + b.Slow}
-}
-
 func growth[N uint32 | uint64](before, after N) int {
 	return int(min(after-min(before, after), maxNews))
 }

@@ -118,7 +118,7 @@ func (p *pool) report(now time.Duration, uid string, report *wire.BreakerReport)
 			p.breaker.Forget(m.source)
 			m.unpooled = breaker.Counts{}
 		} else {
-			m.unpooled = sum(m.unpooled, news.Counts)
+			m.unpooled = m.unpooled.Plus(news.Counts)
 		}
 	case breaker.HalfOpen:
 		m.confirm(now)
@@ -177,7 +177,7 @@ func (p *pool) forgetSilent(now time.Duration, state breaker.State) {
 // a caller whose own breaker opens reports at once, and those that are well take their time.
 func (p *pool) look(now time.Duration, window breaker.Counts) {
 	for _, m := range p.members {
-		window = sum(window, m.unpooled)
+		window = window.Plus(m.unpooled)
 	}
 	v, damning := p.weigh(window)
 	if !damning {

@@ -14,6 +14,7 @@ import (
 	"github.com/fusebox-dev/fusebox/internal/clock"
 	"github.com/fusebox-dev/fusebox/internal/fleet"
 	"github.com/fusebox-dev/fusebox/internal/guard"
+	"github.com/fusebox-dev/fusebox/internal/testkit"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 	"github.com/fusebox-dev/fusebox/internal/wire/wiretest"
 )
@@ -267,21 +268,12 @@ func (p *pod) sendOrders() {
 	})
 }
 
-func signalled(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 func (p *pod) sendReport() {
 	s, now := p.sim, p.sim.clock.Now()
-	if signalled(p.guard.Changed()) {
+	if testkit.Signalled(p.guard.Changed()) {
 		p.reportDue = min(p.reportDue, p.reportNotBefore)
 	}
-	if signalled(p.guard.Active()) {
+	if testkit.Signalled(p.guard.Active()) {
 		p.reportDue = min(p.reportDue, now+2*second)
 	}
 	if now < p.reportDue {

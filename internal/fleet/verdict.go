@@ -28,7 +28,7 @@ func (p *pool) weigh(window breaker.Counts) (verdict, bool) {
 	v.cause.Bad = min(v.cause.Bad, v.cause.Calls) // a slow call's failure outlasts the call in the window
 	shares, suspects := p.breaker.Shares(), map[string]breaker.Counts{}
 	for _, m := range p.members {
-		share := sum(shares[m.source], m.unpooled)
+		share := shares[m.source].Plus(m.unpooled)
 		if share == (breaker.Counts{}) {
 			continue
 		}
@@ -38,7 +38,7 @@ func (p *pool) weigh(window breaker.Counts) (verdict, bool) {
 			v.agreeing++
 		}
 		if name := m.last.GetSuspect(); name != "" {
-			suspects[name] = sum(suspects[name], share)
+			suspects[name] = suspects[name].Plus(share)
 		}
 	}
 	if v.agreeing < minimumQuorum || 100*v.agreeing < int(p.policy.GetFleet().GetQuorumPercent())*v.callers {

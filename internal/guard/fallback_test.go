@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/fusebox-dev/fusebox/internal/testkit"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
@@ -124,17 +125,10 @@ func TestStreamsAndDownloadsPushNothingOutOfTheCache(t *testing.T) {
 	equal(t, "the cached answer", w.cached("/"), "kept")
 }
 
-func liveHeap() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
 func TestTheCacheStaysWithinItsMemory(t *testing.T) {
 	for size, calls := range map[int]int{1: 30000, 100 << 10: 300} {
 		w, body := newWorld(t, caching()), strings.Repeat("x", size)
-		before := liveHeap()
+		before := testkit.LiveHeap()
 		for i := range calls {
 			w.get("/"+strconv.Itoa(i)).head(200, "Content-Type", "text/plain").body(body)
 		}
@@ -143,7 +137,7 @@ func TestTheCacheStaysWithinItsMemory(t *testing.T) {
 			arriving = append(arriving, w.get("/arriving").head(200))
 			arriving[len(arriving)-1].Data(make([]byte, MaxCachedBody))
 		}
-		within(t, "bytes held", liveHeap()-before, CacheSize/2, CacheSize*21/20)
+		within(t, "bytes held", testkit.LiveHeap()-before, CacheSize/2, CacheSize*21/20)
 		equal(t, "the oldest and the newest", []string{w.cached("/0"), w.cached("/" + strconv.Itoa(calls-1))}, []string{"", body})
 		runtime.KeepAlive(arriving)
 	}

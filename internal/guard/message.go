@@ -76,7 +76,7 @@ func lower(name []byte) {
 func headerValue(headers Headers, name string) (joined string) {
 	found := false
 	for n, value := range headers.All() {
-		if strings.EqualFold(n, name) {
+		if (Header{Name: n}).is(name) {
 			if found {
 				value = joined + "," + value
 			}

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fusebox-dev/fusebox/internal/breaker"
+	"github.com/fusebox-dev/fusebox/internal/testkit"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
@@ -24,12 +25,12 @@ func TestReportsOpensWhilePayWorksOnTheSameConnection(t *testing.T) {
 
 func TestDistinctURLsCreateNothing(t *testing.T) {
 	w := newWorld(t, reportsRoute)
-	before := liveHeap()
+	before := testkit.LiveHeap()
 	for i := range 50000 {
 		w.get("/reports/" + strconv.Itoa(i)).respond(200)
 		w.get("/" + strconv.Itoa(i)).respond(200)
 	}
-	within(t, "bytes held", liveHeap()-before, -1<<20, 100<<10)
+	within(t, "bytes held", testkit.LiveHeap()-before, -1<<20, 100<<10)
 	equal(t, "breakers", len(w.Snapshot()[0].Routes), 2)
 }
 
@@ -152,20 +153,11 @@ func TestDryRunMakesTheSameTransitionsAsEnforce(t *testing.T) {
 	})
 }
 
-func signalled(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 func TestReportsFollowTheBreaker(t *testing.T) {
 	w := newWorld(t)
 	due := func(when string, changed, active bool) {
 		t.Helper()
-		equal(t, "changed and active "+when, []bool{signalled(w.Changed()), signalled(w.Active())}, []bool{changed, active})
+		equal(t, "changed and active "+when, []bool{testkit.Signalled(w.Changed()), testkit.Signalled(w.Active())}, []bool{changed, active})
 		w.Report()
 	}
 	at := func(d time.Duration) int64 { return epoch.Add(d).UnixMilli() }

@@ -26,8 +26,7 @@ func (c *Call) planRetries(req *Request) {
 	default:
 		c.repeatable = slices.Contains(retry.GetMethods(), req.Method)
 		if name := retry.GetRequireHeader(); c.repeatable && name != "" {
-			value := headerValue(req.Headers, name)
-			c.repeatable = value != ""
+			c.repeatable = headerValue(req.Headers, name) != ""
 		}
 	}
 }

@@ -200,7 +200,7 @@ func (l *Loop) runTasks() {
 	for i, t := range l.running {
 		l.running[i], t.queued = nil, false
 		l.current, l.reads = t, readsPerTurn
-		if !pump(t) {
+		if !l.protect(t.Handler.Pump) {
 			l.protect(t.Handler.Abort)
 		}
 		for j, s := range l.filled {
@@ -213,20 +213,11 @@ func (l *Loop) runTasks() {
 
 // protect keeps a fault on one connection from ending the process, which would refuse all of the pod's traffic.
 func (l *Loop) protect(f func()) (ok bool) {
-	defer survive(&ok)
+	defer func() {
+		if !ok {
+			slog.Error("recovered from a panic", "panic", recover(), "stack", string(debug.Stack()))
+		}
+	}()
 	f()
 	return true
-}
-
-// pump is protect with one frame less, on the path of every request.
-func pump(t *Task) (ok bool) {
-	defer survive(&ok)
-	t.Handler.Pump()
-	return true
-}
-
-func survive(ok *bool) {
-	if !*ok {
-		slog.Error("recovered from a panic", "panic", recover(), "stack", string(debug.Stack()))
-	}
 }

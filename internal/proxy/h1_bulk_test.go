@@ -18,10 +18,6 @@ func numbered(size int) string {
 	return b.String()[:size]
 }
 
-func framed(head, body string) string {
-	return fmt.Sprintf("%s\r\nContent-Length: %d\r\n\r\n%s", head, len(body), body)
-}
-
 // Large bodies pass inside the kernel, which must stop exactly where the framing resumes.
 func TestLargeBodiesEndWhereTheirFramingSays(t *testing.T) {
 	t.Parallel()

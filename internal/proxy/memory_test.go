@@ -2,10 +2,10 @@ package proxy_test
 
 import (
 	"io"
-	"runtime"
 	"testing"
 
 	"github.com/fusebox-dev/fusebox/internal/guard"
+	"github.com/fusebox-dev/fusebox/internal/testkit"
 	"github.com/fusebox-dev/fusebox/internal/wire"
 )
 
@@ -32,18 +32,11 @@ func TestRelayingACallAllocatesNothing(t *testing.T) {
 	}
 }
 
-func liveHeap() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
 func TestAnUploadThatMayBeRetriedIsKeptOnlyUpToTheLimit(t *testing.T) {
 	const uploads = 20
 	for name, chunk := range map[string]string{"data": "400\r\n" + string(make([]byte, 0x400)) + "\r\n", "framing": "1;" + string(make([]byte, 0x400)) + "\r\nx\r\n"} {
 		r := guarded(t, retrying(func(r *wire.Retry) { r.Methods = []string{"POST"} }))
-		before := liveHeap()
+		before := testkit.LiveHeap()
 		for range uploads {
 			client, server := r.exchange(chunkedPost, "")
 			pass := passer(client, server, chunk)
@@ -51,7 +44,7 @@ func TestAnUploadThatMayBeRetriedIsKeptOnlyUpToTheLimit(t *testing.T) {
 				pass()
 			}
 		}
-		if held := (liveHeap() - before) / uploads; held > 5*guard.MaxReplayBody {
+		if held := (testkit.LiveHeap() - before) / uploads; held > 5*guard.MaxReplayBody {
 			t.Errorf("an upload that is mostly %s holds %d bytes", name, held)
 		}
 	}

@@ -235,9 +235,11 @@ func (e *end) expectAnswer(want answer) (http.Header, string) {
 	return h, string(body)
 }
 
-func withBody(head string, size int) string {
-	return fmt.Sprintf("%s\r\nContent-Length: %d\r\n\r\n%s", head, size, strings.Repeat("x", size))
+func framed(head, body string) string {
+	return fmt.Sprintf("%s\r\nContent-Length: %d\r\n\r\n%s", head, len(body), body)
 }
+
+func withBody(head string, size int) string { return framed(head, strings.Repeat("x", size)) }
 
 func (r *rig) expectHTTP() {
 	r.service.Ports[0].Protocol = wire.Protocol_PROTOCOL_HTTP

@@ -101,18 +101,25 @@ func TestRefusedStreamIsSentOnceMore(t *testing.T) {
 	equal(t, "failures", r.count(breaker.Failure), 1)
 }
 
-func TestResetCodeOutlastsThePauseBeforeARetry(t *testing.T) {
-	t.Parallel()
+// resetInItsPause has the server reset a call, ends the pause before its retry, and expects the same code at the client.
+func resetInItsPause(t *testing.T, code http2.ErrCode) (*rig, *raw, *raw) {
+	t.Helper()
 	r, _, client, server := rawPair(t)
 	r.rules.Retry = &wire.Retry{MaxAttempts: 2, Backoff: int64(time.Hour), Methods: []string{"POST"}}
 	r.apply()
 	client.request(3, true)
 	expect[headersFrame](server)
-	must(t, server.WriteRSTStream(3, http2.ErrCodeEnhanceYourCalm))
+	must(t, server.WriteRSTStream(3, code))
 	server.expectNothing()
 	r.policy.Override = &wire.Override{State: wire.Override_STATE_OPEN}
 	r.apply()
-	client.expectReset(3, http2.ErrCodeEnhanceYourCalm)
+	client.expectReset(3, code)
+	return r, client, server
+}
+
+func TestResetCodeOutlastsThePauseBeforeARetry(t *testing.T) {
+	t.Parallel()
+	resetInItsPause(t, http2.ErrCodeEnhanceYourCalm)
 }
 
 func TestGoAwayMovesWhatTheServerDidNotTake(t *testing.T) {

@@ -20,16 +20,7 @@ func (s *rawServer) asFallback() *wire.FallbackService {
 
 func TestCallResetInItsPauseLeavesNothingToTheNext(t *testing.T) {
 	t.Parallel()
-	r, _, client, server := rawPair(t)
-	r.rules.Retry = &wire.Retry{MaxAttempts: 2, Backoff: int64(time.Hour), Methods: []string{"POST"}}
-	r.apply()
-	client.request(3, true)
-	expect[headersFrame](server)
-	must(t, server.WriteRSTStream(3, http2.ErrCodeCancel))
-	server.expectNothing()
-	r.policy.Override = &wire.Override{State: wire.Override_STATE_OPEN}
-	r.apply()
-	client.expectReset(3, http2.ErrCodeCancel)
+	r, client, server := resetInItsPause(t, http2.ErrCodeCancel)
 
 	r.policy.Override = &wire.Override{State: wire.Override_STATE_CLOSED}
 	r.apply()
